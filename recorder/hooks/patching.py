@@ -1,0 +1,49 @@
+"""Standing in for TensorFlow's functions and modules."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+Function = Callable[..., Any]
+
+
+def wrap(owner: Any, name: str) -> Callable[[Function], None]:
+    """Replace `owner.name` by the decorated function, which gets the original first."""
+    original = getattr(owner, name)
+
+    def replace(replacement: Function) -> None:
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return replacement(original, *args, **kwargs)
+            except BaseException as error:
+                drop_own_frames(error)
+                raise
+
+        setattr(owner, name, wrapper)
+
+    return replace
+
+
+def drop_own_frames(error: BaseException) -> None:
+    """The job's tracebacks stay as they would be without us."""
+    entry = error.__traceback__
+    while entry and str(entry.tb_frame.f_globals.get("__name__")).startswith(__package__):
+        entry = entry.tb_next
+    error.__traceback__ = entry
+
+
+class ModuleView:
+    """A module as one other module sees it, so that a patch costs no other op anything."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def private_view(module: Any, name: str) -> Any:
+    view = ModuleView(getattr(module, name))
+    setattr(module, name, view)
+    return view

@@ -1,0 +1,18 @@
+#ifndef TRACEDIFF_SINK_H
+#define TRACEDIFF_SINK_H
+
+#include <stdint.h>
+
+#define TD_MAX_DIMS 255 /* TensorFlow's own limit is 254 */
+
+/* What an end record needs to know of its begin. */
+typedef struct {
+  int64_t seq, time_us;
+} td_ticket;
+
+void td_begin(int site, int slot, int device, int group_size, int group_key, int instance_key,
+              int ndim, const int64_t *dims, td_ticket *ticket);
+void td_end(const td_ticket *ticket);
+void td_set_slot(int slot, int64_t call);
+
+#endif

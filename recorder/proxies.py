@@ -1,0 +1,28 @@
+"""Whether gRPC would send the workers' traffic to an HTTP proxy."""
+
+import ipaddress
+from collections.abc import Iterable, Mapping
+
+# gRPC reads the first of each that is set, in lower case only.
+_PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
+_EXEMPTION_VARIABLES = ("no_grpc_proxy", "no_proxy")
+
+
+def proxy_for(addresses: Iterable[str], environ: Mapping[str, str]) -> tuple[str, bool]:
+    """The proxy variable in force, and whether it applies to any of the addresses."""
+    variable = next((name for name in _PROXY_VARIABLES if name in environ), "")
+    if not variable or not environ[variable]:
+        return "", False
+    listed = next((environ[name] for name in _EXEMPTION_VARIABLES if name in environ), "")
+    exemptions = [entry.strip().lower() for entry in listed.split(",") if entry.strip()]
+    hosts = {address.rpartition(":")[0].strip("[]").lower() for address in addresses}
+    return variable, any(not any(_exempts(e, host) for e in exemptions) for host in hosts)
+
+
+def _exempts(entry: str, host: str) -> bool:
+    if "/" not in entry:
+        return host.endswith(entry)
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    except ValueError:
+        return False

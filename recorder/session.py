@@ -1,0 +1,144 @@
+"""This process's one recording: opened on first need, and abandoned on the first failure."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+if TYPE_CHECKING:
+    from tracediff.recorder.cluster import Cluster
+    from tracediff.recorder.recording import Recording
+    from tracediff.recorder.sink import Sink
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+directory = ""
+failed = False
+probe_kind = "python"  # the hooks say "c" once its ops are registered
+current: Recording | None = None
+missing_hooks: list[str] = []
+
+_lock = _thread.RLock()
+_start_unix_us = _start_monotonic_ns = 0
+_startup_tf_config: str | None = None
+
+
+def arm(trace_directory: str) -> None:
+    global directory
+    directory = trace_directory
+    _note_start()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)
+
+
+def is_open() -> bool:
+    return current is not None
+
+
+def recording(cluster: Cluster | None = None) -> Recording:
+    """The recording, opened now if need be. Without a `cluster`, TF_CONFIG gives the rank."""
+    global current
+    if current is None:
+        with _lock:
+            if current is None:
+                current = _open(cluster)
+    return current
+
+
+def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
+    """Whatever goes wrong in `function` ends the recording, never the job."""
+
+    @functools.wraps(function)
+    def guard(*args: P.args, **kwargs: P.kwargs) -> R | None:
+        if failed:
+            return None
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            give_up(error)
+            return None
+
+    return guard
+
+
+def give_up(error: Exception) -> None:
+    global failed
+    with _lock:
+        if failed:
+            return
+        failed = True
+    if isinstance(error, OSError):
+        reason = f"cannot write to {directory}: {error.strerror or error}"
+    else:
+        reason = f"internal error, {error!r}"
+    warn(f"recording stopped ({reason}). The job goes on.")
+    if current is not None:
+        from tracediff.recorder import tracefile
+
+        current.sink.stop()
+        tracefile.mark_gave_up(current.sink.path)
+
+
+def raise_write_error(sink: Sink) -> None:
+    """The probes cannot warn, so whoever runs in Python next does."""
+    if sink.error:
+        raise OSError(sink.error, os.strerror(sink.error))
+
+
+def warn(message: str) -> None:
+    # Not the warnings module: a job may have turned warnings into errors.
+    with contextlib.suppress(Exception):
+        sys.stderr.write(f"tracediff: {message}\n")
+        sys.stderr.flush()
+
+
+def _note_start() -> None:
+    global _start_unix_us, _start_monotonic_ns, _startup_tf_config
+    _start_unix_us, _start_monotonic_ns = time.time_ns() // 1000, time.monotonic_ns()
+    _startup_tf_config = os.environ.get("TF_CONFIG")
+
+
+def _after_fork() -> None:
+    """The child may become a worker of its own, with a trace of its own."""
+    global current, _lock
+    if current is not None:
+        current.sink.forget()
+    current, _lock = None, _thread.RLock()
+    _note_start()
+
+
+def _open(cluster: Cluster | None) -> Recording:
+    from tracediff.recorder import ending, monitor, native_sink, tracefile
+    from tracediff.recorder.cluster import from_tf_config
+    from tracediff.recorder.identity import describe_process
+    from tracediff.recorder.recording import Recording
+    from tracediff.recorder.settings import read_settings
+    from tracediff.recorder.sink import PythonSink
+
+    if cluster is None:
+        cluster = from_tf_config(os.environ.get("TF_CONFIG"))
+    role = "".join(filter(str.isalnum, cluster.task_type))
+    stem = f"rank{cluster.rank}" if cluster.trains else f"{role}{cluster.task_index}"
+    descriptor, path = tracefile.create(directory, stem)
+    origin = _start_monotonic_ns
+    sink: Sink
+    if library := native_sink.library():
+        sink = native_sink.NativeSink(library, descriptor, path, origin)
+    else:
+        sink = PythonSink(descriptor, path, lambda: (time.monotonic_ns() - origin) // 1000)
+    at_startup = from_tf_config(_startup_tf_config)
+    opened = Recording(sink, describe_process(cluster, at_startup, _start_unix_us, probe_kind))
+    for what in missing_hooks:
+        opened.blind_spot(what)
+    if isinstance(sink, native_sink.NativeSink):
+        sink.watch()
+    ending.watch_exits()
+    monitor.start(opened, read_settings(warn), _startup_tf_config)
+    return opened

@@ -1,0 +1,74 @@
+"""What runs when Python starts with TRACEDIFF_DIR set.
+
+Every child of the job runs this too, so it imports next to nothing. Protobuf in particular must
+wait: scripts choose its implementation before they import TensorFlow.
+"""
+
+import atexit
+import os
+import sys
+from types import ModuleType, TracebackType
+
+from tracediff.recorder import session
+from tracediff.recorder.imports import when_imported
+
+
+def arm(directory: str) -> None:
+    if session.directory:
+        if directory != session.directory:
+            session.warn(f"already recording to {session.directory}; {directory} is not used")
+        return
+    session.arm(directory)
+    _watch_exceptions()
+    atexit.register(_at_exit)
+    when_imported("tensorflow", _hook_tensorflow)
+    when_imported("ray.train.v2._internal.execution.worker_group.thread_runner", _hook_ray)
+
+
+def _watch_exceptions() -> None:
+    previous = sys.excepthook
+
+    def excepthook(
+        kind: type[BaseException], error: BaseException, traceback: TracebackType | None
+    ) -> None:
+        advice = _record_uncaught(error)
+        previous(kind, error, traceback)
+        if advice:
+            session.warn(advice)
+
+    sys.excepthook = excepthook
+
+
+@session.guarded
+def _record_uncaught(error: BaseException) -> str | None:
+    if not session.is_open() and not os.environ.get("TF_CONFIG"):
+        return None
+    from tracediff.recorder import ending
+
+    return ending.record_uncaught(error)
+
+
+@session.guarded
+def _at_exit() -> None:
+    # Set even when the job has replaced our excepthook. A prompt survives its exceptions.
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    if error is not None and (advice := _record_uncaught(error)):
+        session.warn(advice)
+    if session.is_open():
+        from tracediff.recorder import ending
+
+        ending.record_exit()
+
+
+@session.guarded
+def _hook_tensorflow(module: ModuleType) -> None:
+    from tracediff.recorder import hooks
+
+    hooks.install()
+
+
+@session.guarded
+def _hook_ray(module: ModuleType) -> None:
+    from tracediff.recorder import ending
+
+    ending.watch_ray_training(module)

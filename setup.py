@@ -1,0 +1,55 @@
+"""What pyproject.toml cannot say: the optional C probe, and the .pth file in every wheel."""
+
+import base64
+import hashlib
+import sys
+import zipfile
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
+from setuptools.command.editable_wheel import editable_wheel
+
+HOOK = Path("recorder/tracediff.pth")
+
+
+class BuildWithHook(build_py):
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            self.copy_file(str(HOOK), str(Path(self.build_lib, HOOK.name)))
+
+
+class EditableWithHook(editable_wheel):
+    """An editable wheel takes no files from the build, so the hook is added afterwards."""
+
+    def run(self) -> None:
+        super().run()
+        wheel = max(Path(self.dist_dir).glob("*.whl"), key=lambda path: path.stat().st_mtime)
+        with zipfile.ZipFile(wheel) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        hook = members[HOOK.name] = HOOK.read_bytes()
+        digest = base64.urlsafe_b64encode(hashlib.sha256(hook).digest()).rstrip(b"=").decode()
+        record = next(name for name in members if name.endswith(".dist-info/RECORD"))
+        members[record] += f"{HOOK.name},sha256={digest},{len(hook)}\n".encode()
+        with zipfile.ZipFile(wheel, "w") as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+
+
+# Loaded with ctypes, so it links nothing of Python's or TensorFlow's.
+PROBE = Extension(
+    "tracediff.recorder._probe",
+    sources=["recorder/native/sink.c", "recorder/native/kernels.c"],
+    depends=["recorder/native/sink.h"],
+    extra_compile_args=["-O2", "-pthread"],
+    libraries=["dl", "pthread"],
+    py_limited_api=True,
+    optional=True,
+)
+
+setup(
+    ext_modules=[PROBE] if sys.platform == "linux" else [],
+    cmdclass={"build_py": BuildWithHook, "editable_wheel": EditableWithHook},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)
