@@ -66,7 +66,9 @@ def _follow(top: FrameType | None, thread: threading.Thread | None) -> Iterator[
             yield from frames.walk(sys._current_frames().get(replicas[0].ident))
         yield frame
         if name == "thread_fn" and (values := frame.f_locals.get("values_by_device")):
-            waiter = _waiting_in(_REDUCE_ON_POOL, "values_by_device", lambda v, ours=values: v is ours)
+            waiter = _waiting_in(
+                _REDUCE_ON_POOL, "values_by_device", lambda v, ours=values: v is ours
+            )
             if waiter:
                 yield from _follow(*waiter)
                 return

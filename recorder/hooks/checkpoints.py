@@ -9,14 +9,13 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from tensorflow.python.checkpoint import checkpoint
-from tensorflow.python.distribute import values as distributed_values
 from tensorflow.python.distribute import values_util
 from tensorflow.python.lib.io import file_io
 from tensorflow.python.training import saver
 
 from tracediff.recorder import frames, session
 from tracediff.recorder.descriptions import Stack
-from tracediff.recorder.hooks import callers
+from tracediff.recorder.hooks import callers, labels
 from tracediff.recorder.hooks.patching import Function, wrap
 from tracediff.recorder.imports import when_imported
 from tracediff.recorder.recording import text
@@ -87,10 +86,10 @@ def _record_keras(model: Any, path: Any) -> None:
     if not session.is_open() or not is_file or not _is_single_file(os.fspath(path)):
         return
     try:
-        weights = [getattr(w, "_value", w) for w in model.weights]
+        weights = model.weights
     except (AttributeError, ValueError):
         return
-    if any(isinstance(weight, distributed_values.DistributedVariable) for weight in weights):
+    if any(labels.mirrored_variable(weight) is not None for weight in weights):
         _note(path)
         _write_pending()
 

@@ -125,7 +125,9 @@ class Copier:
             self.uses_default_device = True
             device = _merge(device, self._default_device)
         if probes.is_remote(device):
-            self._recording.blind_spot("collectives on the devices of another process", origin.stack)
+            self._recording.blind_spot(
+                "collectives on the devices of another process", origin.stack
+            )
             return ""
         dtype = node.attr["T"].type
         site = kinds.make_site(

@@ -2,6 +2,9 @@
 
 The answers are in the local variables of TensorFlow's and Keras's frames. Reading them there
 changes nothing, and a release that renames one loses a label, not the recording.
+
+Never ask an unknown object for an attribute, or for its truth: a distributed variable answers by
+reading itself, which may be a collective.
 """
 
 import weakref
@@ -10,8 +13,8 @@ from types import FrameType
 from typing import Any
 
 from tensorflow.python.distribute import values as distributed_values
-from tensorflow.python.eager import backprop
-from tensorflow.python.framework import ops
+from tensorflow.python.eager import backprop, context
+from tensorflow.python.framework import tensor as tensor_lib
 from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.util import nest
 
@@ -43,7 +46,9 @@ _gradient_of = _WeakTable()  # tensor -> Member
 def install() -> None:
     # Without an optimizer, only the tape knows which variable a gradient belongs to.
     @wrap(backprop.GradientTape, "gradient")
-    def gradient(original: Function, tape: Any, target: Any, sources: Any, *a: Any, **k: Any) -> Any:
+    def gradient(
+        original: Function, tape: Any, target: Any, sources: Any, *a: Any, **k: Any
+    ) -> Any:
         gradients = original(tape, target, sources, *a, **k)
         if session.is_open():
             _remember_gradients(gradients, sources)
@@ -105,9 +110,8 @@ def _variable_access(scope: _Scope) -> Label | None:
         if isinstance(variable, distributed_values.DistributedVariable):
             member = _member(variable)
             # Every Keras metric calls its variables total and count.
-            for method in ("decorated", "result"):
-                metric = scope.get(method, "metric_obj") or scope.get(method, "self")
-                if hasattr(metric, "update_state") and "/" not in member.name:
+            for metric in (scope.get("decorated", "metric_obj"), scope.get("result", "self")):
+                if hasattr(type(metric), "update_state") and "/" not in member.name:
                     member = member._replace(name=f"{metric.name}/{member.name}")
             return Label(purpose, (member,))
     return None
@@ -122,7 +126,7 @@ def _reduced_values(scope: _Scope) -> Label | None:
         position = len(scope.get("_all_reduce", "sparse_results"))
         indices = [scope.get("_all_reduce", "sparse_indices")[position]]
     else:
-        count = 1 if ops.context.executing_eagerly() else len(scope.get("batch_all_reduce", "pack"))
+        count = 1 if context.executing_eagerly() else len(scope.get("batch_all_reduce", "pack"))
         # TensorFlow packs in reverse. The label lists members in the order the user gave them.
         indices = scope.get("_all_reduce", "dense_indices")[::-1][len(done) :][:count][::-1]
     named = _names(scope, values)
@@ -144,7 +148,9 @@ def _names(scope: _Scope, values: Sequence[Any]) -> list[Member]:
         ("batch_reduce_implementation", "value_destination_pairs"),
     ):
         pairs = scope.get(function, local) or ()
-        if len(pairs) == len(values) and all(_is_variable(pair[1]) for pair in pairs):
+        if len(pairs) == len(values) and all(
+            mirrored_variable(pair[1]) is not None for pair in pairs
+        ):
             return [_member(pair[1]) for pair in pairs]
     given = scope.outermost("all_reduce", "value", "distribute_lib.py")
     if isinstance(given, Mapping) and len(nest.flatten(given)) == len(values):
@@ -152,26 +158,28 @@ def _names(scope: _Scope, values: Sequence[Any]) -> list[Member]:
     return [_gradient_of.get(value) or Member() for value in values]
 
 
-def _is_variable(value: Any) -> bool:
-    return bool(resource_variable_ops.is_resource_variable(value))
+def mirrored_variable(value: Any) -> Any:
+    """The distributed variable that `value` is, or that Keras has wrapped in it; or None."""
+    own = getattr(value, "__dict__", {})
+    candidates = value, own.get("_value"), own.get("_variable")
+    return next(
+        (v for v in candidates if isinstance(v, distributed_values.DistributedVariable)), None
+    )
 
 
 def _member(variable: Any) -> Member:
-    variable = getattr(variable, "_variable", variable)  # tf_keras's mixed-precision wrapper
-    primary = getattr(variable, "_primary", variable)
+    primary = mirrored_variable(variable)._primary
     return Member(primary.name.removesuffix(":0"), _creation_keys.get(primary) or "")
 
 
 def _shape(tensor: Any) -> str:
-    shape = getattr(tensor, "shape", None)
-    if shape is None or not hasattr(shape, "is_fully_defined") or not shape.is_fully_defined():
+    if not isinstance(tensor, tensor_lib.Tensor) or not tensor.shape.is_fully_defined():
         return "?"
-    return ",".join(map(str, shape.as_list()))
+    return ",".join(map(str, tensor.shape.as_list()))
 
 
 @session.guarded
 def _remember_gradients(gradients: Any, sources: Any) -> None:
     for gradient, source in zip(nest.flatten(gradients), nest.flatten(sources), strict=False):
-        variable = getattr(source, "_value", source)  # Keras 3 wraps its variables
-        if gradient is not None and isinstance(variable, distributed_values.DistributedVariable):
-            _gradient_of.put(gradient, _member(variable))
+        if isinstance(gradient, tensor_lib.Tensor) and mirrored_variable(source) is not None:
+            _gradient_of.put(gradient, _member(source))
