@@ -1,0 +1,27 @@
+"""What the reader refuses, so that bad input costs little time and memory."""
+
+MOST_RANKS = 1_000_000
+MOST_FILES = 100_000  # in one folder tree or archive
+MOST_TRACE_BYTES = 2 * 2**30
+MOST_RECORD_BYTES = 16 * 2**20
+MOST_UNPACKED_BYTES = 32 * 2**30
+MOST_UNPACKING_RATIO = 200  # past the allowance below; traces compress about 5 to 1
+UNPACKING_ALLOWANCE = 32 * 2**20
+DEEPEST_NESTING = 3
+DEEPEST_STACK = 1000
+
+
+class InputError(ValueError):
+    """The input cannot be used. The message names the file and the cause."""
+
+
+class NotATrace(InputError):
+    """Some other kind of file, which a folder may well hold."""
+
+
+class EmptyTrace(InputError):
+    """A trace that ends before it says whose it is."""
+
+
+class OverLimit(InputError):
+    """Past one of the limits above."""

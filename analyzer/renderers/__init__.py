@@ -1,0 +1,1 @@
+"""Each draws a Report, or a Run, in one form."""

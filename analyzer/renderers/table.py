@@ -1,0 +1,97 @@
+"""Collectives as rows: for `show`, for spreadsheets and for pandas."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from typing import IO, TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracediff.analyzer import wording
+from tracediff.analyzer.catalog import Origin
+from tracediff.analyzer.collectives import UNFINISHED
+from tracediff.analyzer.trace import Trace
+
+if TYPE_CHECKING:
+    import pandas
+
+COLUMNS = (
+    *("rank", "group_key", "instance_key", "occurrence", "group_size", "op", "dtype", "shape"),
+    *("bytes", "reduction", "device", "label", "step", "begin_us", "duration_us"),
+    *("file", "line", "function", "source"),
+)
+_BATCH = 10_000
+
+
+def rows(trace: Trace) -> Iterator[dict[str, Any]]:
+    for start in range(0, len(trace.collectives), _BATCH):
+        columns = _columns(trace, slice(start, start + _BATCH))
+        lists = [columns[name].tolist() for name in COLUMNS]
+        for values in zip(*lists, strict=True):
+            row = dict(zip(COLUMNS, values, strict=True))
+            yield row | ({"duration_us": None} if row["duration_us"] == UNFINISHED else {})
+
+
+def write_csv(traces: Sequence[Trace], output: IO[str]) -> None:
+    writer = csv.writer(output, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for trace in traces:
+        for row in rows(trace):
+            row["shape"] = wording.tensor("", row["shape"])
+            writer.writerow(_inert(v) if isinstance(v, str) else v for v in row.values())
+
+
+def to_dataframe(traces: Sequence[Trace]) -> "pandas.DataFrame":
+    import pandas
+
+    parts = [_columns(trace, slice(None)) for trace in traces]
+    frame = pandas.DataFrame({name: np.concatenate([p[name] for p in parts]) for name in COLUMNS})
+    frame["duration_us"] = frame["duration_us"].astype("Int64").mask(lambda d: d == UNFINISHED)
+    frame["line"] = frame["line"].astype("Int64")
+    return frame
+
+
+def _columns(trace: Trace, part: slice) -> dict[str, Any]:
+    table = trace.collectives.take(part)
+    columns: dict[str, Any] = {
+        name: getattr(table, name) for name in COLUMNS if name in vars(table)
+    }
+    origins, which = np.unique(table.origin, return_inverse=True)
+    described = [_describe(table.catalog.origins[origin]) for origin in origins.tolist()]
+    for name in (
+        "op",
+        "dtype",
+        "reduction",
+        "device",
+        "label",
+        "file",
+        "line",
+        "function",
+        "source",
+    ):
+        columns[name] = _objects([fields[name] for fields in described])[which]
+    _, first, which = np.unique(table.shape_hash, return_index=True, return_inverse=True)
+    columns["shape"] = _objects([table.shape(index) for index in first.tolist()])[which]
+    return columns | {"rank": np.full(len(table), trace.rank), "bytes": table.bytes}
+
+
+def _objects(values: list[Any]) -> Any:
+    return np.fromiter(values, object, len(values))
+
+
+def _describe(origin: Origin) -> dict[str, Any]:
+    site, own = origin.site, wording.own_frames(origin.stack)
+    frame = origin.stack[own[-1]] if own else None
+    return {
+        "op": site.op,
+        "dtype": site.dtype,
+        "reduction": site.reduction or None,
+        "device": site.device,
+        "label": wording.label_text(site.label) or None,
+        **{name: getattr(frame, name, None) for name in ("file", "line", "function", "source")},
+    }
+
+
+def _inert(cell: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula."""
+    cell = wording.printable(cell)
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,109 @@
+"""The answer. Every renderer draws this, and none decides anything."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracediff.recorder.descriptions import Stack
+
+
+class Verdict(str, enum.Enum):
+    """In order of precedence."""
+
+    MISCONFIGURED = "misconfigured"
+    DIVERGED = "diverged"
+    FAILED = "failed"
+    STALLED = "stalled"
+    INCONCLUSIVE = "inconclusive"
+    AGREE = "agree"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def exit_status(self) -> int:
+        return {Verdict.AGREE: 0, Verdict.INCONCLUSIVE: 3}.get(self, 1)
+
+
+@dataclass(frozen=True)
+class Side:
+    """Ranks that behave alike. Without an `op`, `state` says what they did instead."""
+
+    ranks: tuple[int, ...]
+    op: str | None = None
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None
+    bytes: int | None = None
+    label: str | None = None
+    stack: Stack = ()
+    reduction: str | None = None
+    group_size: int | None = None
+    members: tuple[str, ...] = ()
+    state: str | None = None
+    parting: int | None = None  # index of the first frame that the other side does not share
+
+
+@dataclass(frozen=True)
+class Agreed:
+    """An instance on which the sides still agreed."""
+
+    instance_key: int
+    description: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    verdict: Verdict
+    headline: str
+    summary: str
+    help: str
+    sides: tuple[Side, ...] = ()
+    culprit_ranks: tuple[int, ...] = ()
+    group_key: int | None = None
+    instance_key: int | None = None
+    occurrence: int | None = None
+    differs: tuple[str, ...] = ()  # names of Side's fields
+    details: tuple[str, ...] = ()
+    before: tuple[Agreed, ...] = ()
+
+
+@dataclass(frozen=True)
+class RankSummary:
+    rank: int
+    host: str | None
+    state: str
+    collectives: int
+    file: str | None = None
+    task: str | None = None
+    pid: int | None = None
+    probe: str | None = None
+    devices: tuple[str, ...] = ()
+    cluster: tuple[str, ...] = field(default=(), repr=False)
+    versions: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    verdict: Verdict
+    headline: str
+    summary: str
+    findings: tuple[Finding, ...]
+    notes: tuple[str, ...]
+    ranks: tuple[RankSummary, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `tracediff --json` prints."""
+        from tracediff.analyzer.renderers.json import to_dict
+
+        return to_dict(self)
+
+    def __repr__(self) -> str:
+        from tracediff.analyzer.renderers.text import to_text
+
+        return to_text(self)
+
+    def _repr_html_(self) -> str:
+        from tracediff.analyzer.renderers.html import to_fragment
+
+        return to_fragment(self)

@@ -1,0 +1,195 @@
+import pytest
+from builder import cluster
+
+from tracediff.recorder import tracefile
+
+
+def waiting_for_rank_1(job, size=2, **fields):
+    ranks = job.ranks(size, **fields)
+    for rank in ranks:
+        rank.steps(2)
+        if rank.rank != 1:
+            rank.step(finish=False)
+    return ranks
+
+
+def outcome(job):
+    report = job.report()
+    return report.verdict, *[(f.kind, f.instance_key, f.culprit_ranks) for f in report.findings]
+
+
+def test_a_running_job_is_not_a_failure(job):
+    waiting_for_rank_1(job)
+    assert outcome(job) == ("inconclusive",)
+
+
+@pytest.mark.parametrize("ending", [None, {"signal": 15}])
+def test_a_hang_names_the_absent_ranks_line_also_after_the_job_is_killed(job, ending):
+    waiter, absent = waiting_for_rank_1(job)
+    waiter.stall()
+    absent.stall(at=42)
+    for rank in (waiter, absent) if ending else ():
+        rank.live(30)
+        rank.exit(**ending)
+    assert outcome(job) == ("stalled", ("stalled_rank", 102, (1,)))
+    assert "train.py:42" in job.finding().summary
+
+
+def test_a_hang_is_still_a_hang_when_the_absent_rank_is_killed_first(job):
+    waiter, absent = waiting_for_rank_1(job)
+    for rank in (waiter, absent):
+        rank.stall()
+    waiter.lose_peer()
+    assert job.report().verdict == "stalled"
+
+
+def test_an_error_after_the_stall_comes_second(job):
+    waiter, absent = waiting_for_rank_1(job)
+    for rank in (waiter, absent):
+        rank.stall()
+        rank.live(20)
+    absent.error("TimeoutError", "no data")
+    assert [f.kind for f in job.report().findings] == ["stalled_rank", "local_error"]
+
+
+def test_tensorflows_own_timeout_counts_as_a_stall(job):
+    waiter, absent = waiting_for_rank_1(job)
+    for rank in (waiter, absent):
+        rank.live(10)
+    waiter.error("DeadlineExceededError", "Collective has timed out waiting for other workers.")
+    assert outcome(job) == ("stalled", ("stalled_rank", 102, (1,)))
+
+
+def test_a_slow_rank_that_catches_up_is_a_note(job):
+    waiter, slow = job.ranks(2)
+    ticket = waiter.step(finish=False)
+    for rank in (waiter, slow):
+        rank.stall(seconds=70)
+    waiter.end(ticket)
+    slow.step()
+    for rank in (waiter, slow):
+        rank.exit()
+    report = job.report()
+    assert report.verdict == "agree"
+    assert "waited 70 s" in report.notes[0] and "for rank 1, which caught up" in report.notes[0]
+
+
+def test_a_stall_that_a_later_file_has_answered_is_no_finding(job):
+    waiter, slow = waiting_for_rank_1(job)
+    for rank in (waiter, slow):
+        rank.stall()
+    slow.step()
+    assert outcome(job) == ("inconclusive",)
+
+
+def test_a_collective_that_all_began_and_none_finished(job):
+    for rank in job.ranks(2):
+        rank.step()
+        rank.step(finish=False)
+        rank.stall()
+    assert outcome(job) == ("stalled", ("stalled_collective", 101, ()))
+
+
+@pytest.mark.parametrize("skew", [0, 7200, -7200])
+def test_a_killed_rank_is_told_from_the_aborts_it_caused_whatever_the_clocks(job, skew):
+    for index in range(3):
+        rank = job.rank(cluster(3, index), start=skew * index)
+        rank.steps(2)
+        if index != 1:
+            rank.step(finish=False)
+            rank.stall(seconds=5)
+            rank.lose_peer()
+    assert outcome(job) == ("failed", ("killed", 102, (1,)))
+    assert [rank.state for rank in job.report().ranks] == ["aborted", "killed", "aborted"]
+
+
+def test_the_rank_that_vanished_is_blamed_and_not_those_the_launcher_then_stopped(job):
+    first, _, last = waiting_for_rank_1(job, 3)
+    for rank in (first, last):
+        rank.live(0.5)
+        rank.exit(signal=15)
+    assert outcome(job) == ("failed", ("killed", 102, (1,)))
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [({"signal": 11}, "crashed with SIGSEGV"), ({"status": 3}, "exited with status 3")],
+)
+def test_how_a_rank_ended_is_named(job, ending, words):
+    waiter, gone = waiting_for_rank_1(job)
+    gone.exit(**ending)
+    waiter.lose_peer()
+    finding = job.finding()
+    assert finding.culprit_ranks == (1,) and words in finding.summary
+
+
+def test_a_local_error_is_not_a_mismatch(job):
+    waiter, broken = waiting_for_rank_1(job)
+    broken.error("KeyError", "'label'", at=33)
+    waiter.lose_peer()
+    finding = job.finding()
+    assert finding.summary == "Rank 1 raised KeyError at train.py:33."
+    assert finding.details[0].startswith("No collective mismatched. The abort")
+
+
+def test_an_error_that_a_notebook_caught_still_explains_the_wait(job):
+    waiter, broken = waiting_for_rank_1(job)
+    broken.error("InvalidArgumentError", "out of range", fate="RAISED")
+    for rank in (waiter, broken):
+        rank.stall()
+    assert outcome(job) == ("failed", ("local_error", 102, (1,)))
+
+
+def test_a_collective_run_while_dying_is_not_the_cause(job):
+    waiter, broken = waiting_for_rank_1(job)
+    broken.error("ValueError", "bad record", at=33, fate="HANDLING")
+    broken.begin(50)
+    broken.error(
+        "InternalError", "Shape mismatch in the collective instance 102", number=2, context=1
+    )
+    waiter.lose_peer()
+    assert outcome(job) == ("failed", ("local_error", 102, (1,)))
+
+
+def test_the_same_error_everywhere_blames_nobody(job):
+    for rank in job.ranks(3):
+        rank.error("NameError", f"name 'x{rank.rank}' is not defined", at=33)
+    assert outcome(job) == ("failed", ("same_error_everywhere", None, ()))
+
+
+def test_a_rank_that_catches_its_peers_death_and_exits_0_has_not_diverged(job):
+    ahead, _dead, careful = job.ranks(3)
+    ahead.step(finish=False)
+    ahead.lose_peer()
+    careful.live(10)
+    careful.error("UnavailableError", "stopped sending heartbeats", fate="RAISED")
+    careful.exit()
+    assert outcome(job) == ("failed", ("killed", 100, (1,)))
+
+
+def test_a_recorder_that_gave_up_is_not_a_dead_rank(job):
+    waiter, quiet = waiting_for_rank_1(job)
+    tracefile.mark_gave_up(str(quiet.path))
+    waiter.stall()
+    assert outcome(job) == ("inconclusive",)
+    assert "gave up on rank 1" in job.report().notes[0]
+
+
+def test_an_early_copy_of_one_trace_is_not_a_dead_rank(job):
+    full, copied = job.ranks(2)
+    copied.step()
+    full.steps(5)
+    full.live(600)
+    full.exit(signal=15)
+    assert job.finding().culprit_ranks == (0,)
+
+
+def test_a_blind_spot_or_a_missing_rank_rules_out_agreement(job):
+    ranks = job.healthy(3)
+    ranks[0].recording.blind_spot("collectives compiled by XLA")
+    assert outcome(job) == ("inconclusive",)
+    assert job.report().notes == ("Not seen on rank 0: collectives compiled by XLA.",)
+    ranks[0].path.unlink()
+    report = job.report()
+    assert report.verdict == "inconclusive" and "no trace from rank 0" in report.notes[0]
+    assert report.ranks[0].state == "missing"
