@@ -1,0 +1,1 @@
+"""The `tracediff` command: one module for each of its commands."""

@@ -1,0 +1,3 @@
+from tracediff.cli.main import main
+
+main()

@@ -1,0 +1,22 @@
+import importlib.resources
+import importlib.util
+from pathlib import Path
+
+import click
+
+from tracediff.cli import terminal
+from tracediff.cli.run import DEFAULT_TIMEOUT, run_job
+
+
+@click.command("demo")
+@terminal.report_options
+def command(as_json: bool, html: Path | None, verbose: bool) -> None:
+    """Run a small two-worker job that breaks, and diagnose it."""
+    if importlib.util.find_spec("tensorflow") is None:
+        raise terminal.Refusal(
+            "the demo runs a real job, which needs TensorFlow: pip install tensorflow. "
+            "Without it, `tracediff serve` has recorded samples."
+        )
+    script = importlib.resources.files("tracediff.examples") / "slot_order.py"
+    terminal.say("This job creates two variables in another order on one worker.")
+    terminal.finish(run_job([str(script)], 2, None, DEFAULT_TIMEOUT), as_json, html, verbose)

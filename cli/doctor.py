@@ -1,0 +1,186 @@
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tracediff.analyzer import InputError, load
+from tracediff.analyzer.wording import printable
+from tracediff.recorder.cluster import Cluster, from_tf_config, parse_tf_config
+from tracediff.recorder.proxies import proxy_for
+from tracediff.recorder.settings import read_settings
+
+OK, WARNING, PROBLEM = "ok", "warning", "problem"
+Check = tuple[str, str, str]  # outcome, subject, what was found
+
+_TESTED = ((2, 15), (2, 22))
+_TRIAL = """
+import json, sys
+found = {"hook": "tracediff.recorder.startup" in sys.modules}
+try:
+    import tensorflow as tf
+except Exception as error:
+    found["error"] = repr(error)
+else:
+    found["tensorflow"] = tf.__version__
+    def reduce(key):
+        return tf.raw_ops.CollectiveReduceV2(
+            input=tf.ones(2), group_size=1, group_key=1, instance_key=key, ordering_token=[],
+            merge_op="Add", final_op="Id")
+    with tf.device("CPU:0"):
+        reduce(1), tf.function(reduce)(2)
+print(json.dumps(found))
+"""
+
+
+@click.command("doctor")
+@click.argument("directory", required=False, envvar="TRACEDIFF_DIR")
+def command(directory: str | None) -> None:
+    """Check that this environment can record.
+
+    Run it where the workers run, with their variables. DIRECTORY defaults to TRACEDIFF_DIR.
+    """
+    colours = {OK: "green", WARNING: "yellow", PROBLEM: "red"}
+    outcomes = []
+    for checks in (_recording(), _folder(directory), _settings(), _cluster(), _proxy()):
+        for outcome, subject, found in checks:
+            outcomes.append(outcome)
+            label = click.style(f"{outcome:<8}", fg=colours[outcome])
+            click.echo(f"{label} {subject:<11} {printable(found)}")
+    sys.exit(int(PROBLEM in outcomes))
+
+
+def _recording() -> Iterator[Check]:
+    """Records two real collectives in a fresh process."""
+    with tempfile.TemporaryDirectory() as folder:
+        environ = {k: v for k, v in os.environ.items() if k != "TF_CONFIG"}
+        environ |= {"TRACEDIFF_DIR": folder, "CUDA_VISIBLE_DEVICES": ""}
+        trial = subprocess.run([sys.executable, "-c", _TRIAL], env=environ, capture_output=True)
+        try:
+            found: dict[str, Any] = json.loads(trial.stdout.splitlines()[-1])
+        except (ValueError, IndexError):
+            last = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            yield PROBLEM, "TensorFlow", f"a trial collective failed: {last}"
+            return
+        if found["hook"]:
+            yield OK, "hook", "TRACEDIFF_DIR starts the recorder"
+        else:
+            yield (
+                PROBLEM,
+                "hook",
+                "tracediff.pth is not active. Reinstall, or call tracediff.recorder.start()",
+            )
+        if "error" in found:
+            yield (
+                PROBLEM,
+                "TensorFlow",
+                f"cannot be imported ({found['error']}). Reading traces needs none",
+            )
+            return
+        yield _version(found["tensorflow"])
+        if found["hook"]:
+            yield from _trial_trace(folder)
+
+
+def _version(version: str) -> Check:
+    release = tuple(int(part) for part in version.split(".")[:2])
+    if _TESTED[0] <= release <= _TESTED[1]:
+        return OK, "TensorFlow", version
+    return WARNING, "TensorFlow", f"{version} is outside the tested releases, 2.15 to 2.22"
+
+
+def _trial_trace(folder: str) -> Iterator[Check]:
+    try:
+        trace = load(folder).traces[0]
+    except InputError:
+        yield PROBLEM, "probe", "a trial run left no trace"
+        return
+    if len(trace.collectives) != 2:
+        yield PROBLEM, "probe", f"recorded {len(trace.collectives)} of 2 trial collectives"
+    elif trace.process.probe == "c":
+        yield OK, "probe", "C; recorded an eager and an in-graph collective"
+    else:
+        yield (
+            WARNING,
+            "probe",
+            "Python, which is slower. For the C probe, install with a C compiler",
+        )
+    for spot in trace.blind_spots:
+        yield WARNING, "blind spot", spot.what
+
+
+def _folder(directory: str | None) -> Iterator[Check]:
+    if not directory:
+        yield WARNING, "folder", "TRACEDIFF_DIR is not set, so nothing will be recorded"
+        return
+    path = Path(directory).expanduser().absolute()
+    try:
+        existing = next(folder for folder in (path, *path.parents) if folder.exists())
+        with tempfile.TemporaryFile(dir=existing, buffering=0) as file:
+            file.write(b"trial")
+    except OSError as error:
+        yield PROBLEM, "folder", f"cannot write to {path}: {error.strerror}"
+    else:
+        if "://" in directory:
+            yield PROBLEM, "folder", "TRACEDIFF_DIR must be a local folder, not a URL"
+        else:
+            yield OK, "folder", f"{path} is writable"
+
+
+def _settings() -> Iterator[Check]:
+    complaints: list[str] = []
+    read_settings(complaints.append)
+    return ((WARNING, "settings", complaint) for complaint in complaints)
+
+
+def _cluster() -> Iterator[Check]:
+    if not os.environ.get("TF_CONFIG"):
+        yield OK, "TF_CONFIG", "not set: a single process, unless the script or a launcher sets it"
+        return
+    try:
+        cluster = parse_tf_config(os.environ["TF_CONFIG"])
+    except ValueError as error:
+        yield PROBLEM, "TF_CONFIG", f"is not valid: {error}"
+        return
+    if fault := _fault_in(cluster):
+        yield PROBLEM, "TF_CONFIG", fault
+    elif cluster.size < 2:
+        yield WARNING, "TF_CONFIG", "names a cluster of one worker"
+    else:
+        role = f"rank {cluster.rank} of {cluster.size}" if cluster.trains else "joins no collective"
+        yield OK, "TF_CONFIG", f"{cluster.task}, {role}"
+
+
+def _fault_in(cluster: Cluster) -> str | None:
+    jobs, workers = dict(cluster.jobs), cluster.workers
+    if not workers:
+        return 'has no "cluster" with a "worker" or "chief" list'
+    if not cluster.task_type:
+        return 'has no "task" with a "type" and an "index"'
+    if cluster.task_type != "evaluator" and cluster.task_index >= len(
+        jobs.get(cluster.task_type, ())
+    ):
+        return f"names task {cluster.task}, which is not in its cluster"
+    if len(jobs.get("chief", ())) > 1:
+        return "has more than one chief"
+    if len(set(workers)) < len(workers):
+        return "lists one address twice"
+    portless = [address for address in workers if not address.rpartition(":")[2].isdigit()]
+    return f"has an address without a port: {portless[0]}" if portless else None
+
+
+def _proxy() -> Iterator[Check]:
+    workers = from_tf_config(os.environ.get("TF_CONFIG")).workers
+    variable, applies = proxy_for(workers, os.environ)
+    if not variable:
+        yield OK, "proxy", "no variable that gRPC reads is set"
+    elif workers and not applies:
+        yield OK, "proxy", f"{variable} is set, and every worker is exempt"
+    else:
+        found = f"gRPC will send the workers' traffic to {variable}. Add their hosts to no_proxy"
+        yield PROBLEM if applies else WARNING, "proxy", found

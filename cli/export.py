@@ -1,0 +1,18 @@
+from pathlib import Path
+
+import click
+
+from tracediff.analyzer.renderers.perfetto import write_timeline
+from tracediff.cli import terminal
+
+
+@click.command("export")
+@click.argument("paths", nargs=-1, required=True)
+@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path))
+def command(paths: tuple[str, ...], output: Path) -> None:
+    """Write a timeline that Perfetto opens: one process for each rank, findings marked."""
+    run = terminal.load_run(paths)
+    report = run.diagnose()
+    with terminal.output_file(output) as file:
+        write_timeline(run, report, file)
+    terminal.say(f"Wrote {output}. Open it in Perfetto or chrome://tracing.")

@@ -1,0 +1,61 @@
+"""The entry point. Commands load only when used, so that a diff starts fast."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from tracediff.recorder import __version__
+
+_COMMANDS = (
+    "diff",
+    "show",
+    "run",
+    "demo",
+    "watch",
+    "explain",
+    "serve",
+    "upload",
+    "export",
+    "doctor",
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"tracediff.cli.{cmd_name}").command
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in (*_COMMANDS, "--help", "-h", "--version"):
+            args = ["diff", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tracediff")
+def cli() -> None:
+    """Find where the workers of a distributed TensorFlow job diverge.
+
+    \b
+    Record:    TRACEDIFF_DIR=traces python train.py    (on every worker)
+    Diagnose:  tracediff traces                        (short for: tracediff diff traces)
+
+    Exit status: 0 the ranks agree, 1 a problem was found, 2 bad usage or input, 3 can't tell.
+    """
+
+
+def main() -> None:
+    # Nothing here multiplies matrices, and starting the threads for it takes time.
+    if sys.argv[1:2] not in (["run"], ["demo"], ["doctor"]):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    cli(prog_name="tracediff")

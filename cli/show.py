@@ -1,0 +1,82 @@
+import json
+import sys
+from collections.abc import Iterator
+
+import click
+
+from tracediff.analyzer import symptoms, wording
+from tracediff.analyzer.renderers import table
+from tracediff.analyzer.trace import Fate, Trace
+from tracediff.cli import terminal
+
+
+@click.command("show")
+@click.argument("file")
+@click.option("--json", "as_json", is_flag=True, help="One JSON object for each collective.")
+@click.option("--csv", "as_csv", is_flag=True, help="One CSV row for each collective.")
+def command(file: str, as_json: bool, as_csv: bool) -> None:
+    """List the collectives of one trace."""
+    if as_json and as_csv:
+        raise click.UsageError("choose --json or --csv, not both")
+    run = terminal.load_run([file])
+    for note in run.notes:
+        terminal.say(f"note: {note}")
+    for trace in run.traces:
+        if trace.damaged_at is not None or trace.cut:
+            terminal.say(f"note: {trace.name} is cut short or damaged; this is what precedes that.")
+    if as_csv:
+        table.write_csv(run.traces, sys.stdout)
+        return
+    for trace in run.traces:
+        lines = (
+            map(json.dumps, table.rows(trace))
+            if as_json
+            else map(wording.printable, _listing(trace))
+        )
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def _listing(trace: Trace) -> Iterator[str]:
+    process = trace.process
+    version = process.versions.get("tensorflow", "not imported")
+    yield f"rank {trace.rank}, pid {process.pid} on {process.host}"
+    yield (
+        f"TensorFlow {version}, {process.probe} probe, "
+        f"{wording.count(len(trace.collectives), 'collective')}"
+    )
+    yield ""
+    yield f"{'group':>5} {'instance':>9}  {'op':<15} {'tensor':<22} {'bytes':>7} {'took':>10}  from"
+    for row in table.rows(trace):
+        key = f"{row['instance_key']}" + (f"#{row['occurrence'] + 1}" if row["occurrence"] else "")
+        took = "unfinished" if row["duration_us"] is None else wording.duration(row["duration_us"])
+        where = f"{wording.file_name(row['file'])}:{row['line']}" if row["file"] else ""
+        device = row["device"] if len(trace.collectives) > len(trace.instances) else None
+        yield (
+            f"{row['group_key']:>5} {key:>9}  {row['op']:<15} "
+            f"{wording.tensor(row['dtype'], row['shape']):<22} {wording.size(row['bytes']):>7} "
+            f"{took:>10}  {'  '.join(filter(None, (where, device, row['label'])))}"
+        )
+    yield ""
+    yield from _events(trace)
+
+
+def _events(trace: Trace) -> Iterator[str]:
+    if trace.dropped:
+        yield "The middle of the job was dropped to stay under TRACEDIFF_MAX_MB."
+    for spot in trace.blind_spots:
+        yield f"Not seen: {spot.what}."
+    for restore in trace.restores:
+        yield f"Restored {restore.path or 'nothing'} at {wording.cite(restore.stack)}."
+    for error in (e for e in trace.errors if e.fate == Fate.FATAL):
+        yield f"Died of {error.type} at {wording.cite(error.stack)}: {symptoms.first_line(error)}"
+    if trace.gave_up:
+        yield "The recorder gave up here."
+    elif trace.exit and not trace.fatal_error:
+        ending = trace.exit
+        yield (
+            f"Ended by signal {ending.signal}."
+            if ending.signal
+            else f"Exited with status {ending.status}."
+        )
+    elif not trace.has_ended:
+        yield "No exit is recorded: still running, or killed."

@@ -1,0 +1,106 @@
+"""What the commands share: loading with a progress bar, printing a report, and failing clearly."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, NoReturn, TypeVar
+
+import click
+
+from tracediff.analyzer import InputError, Report, Run, load
+from tracediff.analyzer.loader import Progress
+from tracediff.analyzer.wording import printable
+
+F = TypeVar("F", bound=Callable[..., Any])
+_QUIET_SECONDS = 0.7
+
+
+class Refusal(click.ClickException):
+    exit_code = 2
+
+    def __init__(self, problem: object) -> None:
+        super().__init__(printable(str(problem)))
+
+
+def report_options(command: F) -> F:
+    for option in (
+        click.option("--verbose", "-v", is_flag=True, help="Every frame, finding and rank."),
+        click.option(
+            "--html",
+            type=click.Path(dir_okay=False, path_type=Path),
+            help="Also write the report as one self-contained page.",
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print the report as JSON."),
+    ):
+        command = option(command)
+    return command
+
+
+def load_run(paths: Sequence[str]) -> Run:
+    try:
+        with progress_bar() as progress:
+            return load(*paths, progress=progress)
+    except InputError as problem:
+        raise Refusal(problem) from None
+
+
+def finish(report: Report, as_json: bool, html: Path | None, verbose: bool) -> NoReturn:
+    if as_json:
+        click.echo(json.dumps(report.to_dict(), indent=2))
+    else:
+        from rich.console import Console
+
+        from tracediff.analyzer.renderers.text import print_report
+
+        print_report(report, Console(highlight=False), verbose)
+    if html:
+        from tracediff.analyzer.renderers.html import to_page
+
+        with output_file(html) as output:
+            output.write(to_page(report))
+    sys.exit(report.verdict.exit_status)
+
+
+@contextlib.contextmanager
+def output_file(path: Path) -> Iterator[IO[str]]:
+    from tracediff.recorder.wire import MAGIC
+
+    try:
+        if path.is_file():
+            with path.open("rb") as existing:
+                if existing.read(len(MAGIC)) == MAGIC:
+                    raise Refusal(f"{path} is a trace, and is not overwritten")
+        with path.open("w", encoding="utf-8") as output:
+            yield output
+    except OSError as error:
+        raise Refusal(f"cannot write {path}: {error.strerror}") from None
+
+
+def say(message: str) -> None:
+    """To standard error, which leaves standard output to the report."""
+    click.echo(printable(message), err=True)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    """Appears only on a terminal, and only once the work has proved long."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    started = time.monotonic()
+    bars: list[tuple[Any, Any]] = []
+    with contextlib.ExitStack() as stack:
+
+        def update(done: int, total: int) -> None:
+            if not bars and time.monotonic() - started > _QUIET_SECONDS:
+                from rich import console, progress
+
+                bar = progress.Progress(console=console.Console(stderr=True), transient=True)
+                bars.append((stack.enter_context(bar), bar.add_task("Reading traces")))
+            for bar, task in bars:
+                bar.update(task, completed=done, total=total)
+
+        yield update

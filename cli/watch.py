@@ -1,0 +1,61 @@
+import os
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from tracediff.analyzer import InputError
+from tracediff.cli import terminal
+from tracediff.cli.following import Follower
+
+# Files are read one after another, so a problem must still be there on a later look.
+_CONFIRMING_SECONDS = 1.5
+
+
+@click.command("watch")
+@click.argument("directory")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.05),
+    default=1.0,
+    show_default=True,
+    help="Seconds between looks.",
+)
+@terminal.report_options
+def command(
+    directory: str, interval: float, as_json: bool, html: Path | None, verbose: bool
+) -> None:
+    """Follow a running job; report and exit at its first problem, or at its end.
+
+    DIRECTORY need not exist yet. The job itself is left alone.
+    """
+    terminal.say(f"Watching {directory}. Ctrl-C gives the report so far.")
+    follower = Follower([directory])
+    try:
+        while "://" not in directory and not os.path.exists(directory):
+            time.sleep(interval)
+        _follow(follower, interval)
+    except KeyboardInterrupt:
+        pass
+    except InputError as problem:
+        raise terminal.Refusal(problem) from None
+    if follower.report is None:
+        sys.exit(130)
+    terminal.finish(follower.report, as_json, html, verbose)
+
+
+def _follow(follower: Follower, interval: float) -> None:
+    suspected = False
+    last_run, last_change = None, time.monotonic()
+    while True:
+        follower.poll()
+        if follower.is_over or (follower.has_problem and suspected):
+            return
+        if follower.run is not last_run:
+            last_run, last_change = follower.run, time.monotonic()
+        elif last_run and time.monotonic() - last_change > follower.longest_silence:
+            terminal.say("No trace is being written any more.")
+            return
+        suspected = follower.has_problem
+        time.sleep(_CONFIRMING_SECONDS if suspected else interval)
