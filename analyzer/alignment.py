@@ -209,8 +209,8 @@ def will_never_run(holder: Lane, index: int, other: Lane, partner: Array) -> boo
     elsewhere = [i for i in theirs.unfinished.tolist() if rows.find(theirs.ident[i]) is None]
     return bool(
         elsewhere
-        and symptoms.stuck_since(holder.trace, int(rows.seq[index])) is not None
-        and symptoms.stuck_since(other.trace, int(theirs.seq[elsewhere[0]])) is not None
+        and symptoms.stuck_since(holder.trace, rows[index]) is not None
+        and symptoms.stuck_since(other.trace, theirs[elsewhere[0]]) is not None
     )
 
 

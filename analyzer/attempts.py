@@ -176,7 +176,7 @@ def _latest_attempt(job: list[Trace]) -> list[Trace]:
 
 
 def _without_side_processes(traces: list[Trace], notes: list[str]) -> list[Trace]:
-    """Children and launchers inherit the variables, and may fail or run TensorFlow by themselves."""
+    """Children and launchers inherit the variables, and may fail or run TensorFlow alone."""
     members = [t for t in traces if t.cluster.size > 1 and (t.strategy or len(t.collectives))]
     taken = {trace.rank for trace in members}
     is_whole = bool(members) and len(taken) >= members[0].cluster.size
@@ -190,8 +190,7 @@ def _without_side_processes(traces: list[Trace], notes: list[str]) -> list[Trace
     aside = [trace for trace in traces if is_aside(trace)]
     for trace in aside[:3]:
         error = trace.fatal_error
+        name = _names([trace])
         ending = f" It died of {error.type} at {wording.cite(error.stack)}." if error else ""
-        notes.append(
-            f"{_names([trace])} is from a process that was not one of the workers.{ending}"
-        )
+        notes.append(f"{name} is not from one of the workers.{ending}")
     return [trace for trace in traces if trace not in aside]

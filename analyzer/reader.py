@@ -74,6 +74,7 @@ class TraceReader:
             collectives=rows,
             instances=rows.one_per_instance(),
             call_seqs=self._catalog.share_array(self._columns.get("calls", "seq")),
+            sites=tuple(events.sites),
             strategies=tuple(events.strategies),
             tf_configs=(events.process.startup_cluster, *events.tf_configs),
             restores=tuple(events.restores),
@@ -220,7 +221,8 @@ class _Events:
     def _exit(self, m: Any, at: tuple[int, int]) -> None:
         # A launcher may kill a process whose program has already finished.
         if self.exit is None or not m.signal:
-            self.exit = model.Exit(*at, m.signal, m.status, self._stack_of(m))
+            stack = self._stack_of(m) or (self.exit.stack if self.exit else ())
+            self.exit = model.Exit(*at, m.signal, m.status, stack)
 
     def _define(self, known: list[T], m: Any, value: T) -> None:
         if m.id != len(known) + 1:

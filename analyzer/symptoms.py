@@ -4,7 +4,8 @@ import dataclasses
 import enum
 import re
 
-from tracediff.analyzer.trace import Error, Fate, Trace
+from tracediff.analyzer.collectives import Collective
+from tracediff.analyzer.trace import Error, Fate, Strategy, Trace
 
 
 class Symptom(enum.Enum):
@@ -67,10 +68,17 @@ def finished_untroubled(trace: Trace) -> bool:
     return trace.exited_normally and first_from_peers(trace) is None
 
 
-def stuck_since(trace: Trace, seq: int) -> int | None:
-    """When the rank itself first called its wait, begun at `seq`, too long."""
-    times = [stall.time_us for stall in trace.stalls_after(seq)]
-    times += [e.time_us for e in trace.errors if e.seq > seq and classify(e) == Symptom.TIMEOUT]
+def stuck_since(trace: Trace, wait: Collective | Strategy) -> int | None:
+    """When a wait, by the rank's own record, had become too long."""
+    began = wait.time_us if isinstance(wait, Strategy) else wait.begin_us
+    due = began + int(trace.stall_seconds * 1e6)
+    # A stall that was being written as the wait began is about the time before it.
+    times = [s.time_us for s in trace.stalls_after(wait.seq) if s.time_us >= (began + due) / 2]
+    times += [
+        e.time_us for e in trace.errors if e.seq > wait.seq and classify(e) == Symptom.TIMEOUT
+    ]
+    # The strategy's constructor waits with the GIL held, so only the C heartbeats go on.
+    times += [due] if trace.python_blocked and trace.last_seen_us >= due else []
     return min(times, default=None)
 
 
@@ -121,6 +129,7 @@ def first_line(error: Error) -> str:
     lines = [line.strip() for line in error.message.splitlines() if line.strip()]
     noise = re.compile(r"\d+ root error|\[\[|Node: |Exception encountered when calling|File \"")
     line = next((line for line in lines if not noise.match(line)), "")
+    line = line.removeprefix(f"{error.type}: ")
     return re.sub(
         r"^\(\d\) \w+:\s+|\[_Derived_\]|Collective ops is aborted by: | \[Op:\S+\].*", "", line
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tracediff.analyzer.catalog import Array
 from tracediff.analyzer.collectives import Collectives
 from tracediff.recorder.cluster import Cluster
-from tracediff.recorder.descriptions import Stack
+from tracediff.recorder.descriptions import Site, Stack
 from tracediff.recorder.settings import DEFAULT_STALL_SECONDS
 
 
@@ -101,6 +101,7 @@ class Trace:
     collectives: Collectives  # one row for each local device
     instances: Collectives
     call_seqs: Array
+    sites: tuple[Site, ...]  # also those of a call that had yet to reach them
     strategies: tuple[Strategy, ...]
     tf_configs: tuple[Cluster, ...]  # each value that TF_CONFIG was seen to have
     restores: tuple[Restore, ...]
@@ -165,9 +166,10 @@ class Trace:
     @property
     def stall_seconds(self) -> float:
         try:
-            return float(self.process.settings["TRACEDIFF_STALL_SECONDS"])
+            seconds = float(self.process.settings["TRACEDIFF_STALL_SECONDS"])
         except (KeyError, ValueError):
             return DEFAULT_STALL_SECONDS
+        return seconds if 0 < seconds < 1e12 else DEFAULT_STALL_SECONDS
 
     def stalls_after(self, seq: int) -> list[Stall]:
         return [stall for stall in self.stalls if stall.seq > seq]

@@ -112,7 +112,9 @@ def _supervise(workers: Sequence[Worker], follower: Follower, timeout: float) ->
         time.sleep(_POLL_SECONDS)
         report, now = follower.poll(), time.monotonic()
         has_crashed = any(worker.poll() for worker in workers)
-        if not (follower.has_problem or has_crashed):
+        # Without the C probe, a worker that waits to join can record no stall.
+        is_joining = follower.run is not None and any(t.is_joining for t in follower.run.traces)
+        if not (follower.has_problem or has_crashed or is_joining):
             troubled_since = None
             continue
         troubled_since = troubled_since or now

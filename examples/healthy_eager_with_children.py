@@ -15,7 +15,9 @@ state = {}
 def count():
     if not state:
         with strategy.scope():
-            state["steps"] = tf.Variable(tf.zeros(()), name="steps", aggregation="MEAN")
+            state["steps"] = tf.Variable(
+                tf.zeros(()), name="steps", aggregation=tf.VariableAggregation.MEAN
+            )
     strategy.run(lambda: state["steps"].assign_add(1.0))
 
 

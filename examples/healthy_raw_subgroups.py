@@ -1,5 +1,5 @@
 """Correct: raw collective ops with keys of the user's own, reused at every step. Two pairs of the
-three workers have groups to themselves, and independent collectives run side by side."""
+three workers have groups to themselves."""
 
 import tensorflow as tf
 
@@ -17,7 +17,6 @@ def reduce(value, size, group, key, how="Add"):
             ordering_token=[],
             merge_op=how,
             final_op="Id",
-            is_stateless=True,
         )
 
 

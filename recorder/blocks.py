@@ -11,6 +11,8 @@ from tracediff.recorder.descriptions import Block
 
 _KEYWORD = re.compile(r"(?:async\s+)?(for|while|if|elif|else|except|case|def|class)\b")
 _LEAVES = re.compile(r"(return|continue)\b")
+_STRING_OR_COMMENT = re.compile(r"\"[^\"]*\"|'[^']*'|#.*")
+_LONGEST_STATEMENT = 30
 _LOOPS = ("for", "while")
 
 
@@ -43,6 +45,19 @@ def enclosing_blocks(lines: Sequence[str], number: int) -> tuple[Block, ...]:
         if depth == 0 and not in_else:
             break
     return tuple(reversed(blocks))
+
+
+def statement_start(lines: Sequence[str], number: int) -> int:
+    """The first line of the statement that line `number` is part of."""
+    start, deepest, unclosed = number, 0, 0
+    for above in range(min(number, len(lines) + 1) - 1, max(number - _LONGEST_STATEMENT, 0), -1):
+        if _keyword(lines[above - 1]) in ("def", "class"):
+            break
+        code = _STRING_OR_COMMENT.sub("", lines[above - 1])
+        unclosed += sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
+        if unclosed > deepest:
+            start, deepest = above, unclosed
+    return start
 
 
 def _block(lines: Sequence[str], number: int, is_loop: bool, prefix: str = "") -> Block:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from types import FrameType
 
-from tracediff.recorder.blocks import enclosing_blocks
+from tracediff.recorder.blocks import enclosing_blocks, statement_start
 from tracediff.recorder.descriptions import Frame, Owner, Stack
 
 Position = tuple[str, int, str]  # file, line, function
@@ -57,13 +57,29 @@ def describe_positions(positions: Iterable[Position], whole: bool = False) -> St
             inside_block_of = file if is_block else ""
             if origin is None or repeated:
                 continue
-            file, line, function = origin
+            file, line, function = _at_statement_start(origin)
         short_file, owner, is_plumbing = _classify(file)
         if short_file and (whole or not is_plumbing):
             stack.append(_frame(file, short_file, line, function, owner))
             if len(stack) == _DEEPEST:
                 break
     return tuple(reversed(stack))
+
+
+@functools.lru_cache(maxsize=4096)
+def _at_statement_start(origin: Position) -> Position:
+    """AutoGraph maps a statement of several lines to whichever starts furthest to the left."""
+    file, line, function = origin
+    return (
+        origin if function == "<lambda>" else (file, statement_start(_lines(file), line), function)
+    )
+
+
+def _lines(file: str) -> list[str]:
+    try:
+        return linecache.getlines(file)
+    except Exception:  # an undecodable file, or a loader that misbehaves
+        return []
 
 
 @functools.lru_cache(maxsize=4096)
@@ -82,10 +98,7 @@ def _classify(file: str) -> tuple[str, Owner, bool]:
 
 @functools.lru_cache(maxsize=16384)
 def _frame(file: str, short_file: str, line: int, function: str, owner: Owner) -> Frame:
-    try:
-        lines = linecache.getlines(file)
-    except Exception:  # an undecodable file, or a loader that misbehaves
-        lines = []
+    lines = _lines(file)
     if not 0 < line <= len(lines):
         return Frame(short_file, line, function, "", owner)
     blocks = enclosing_blocks(lines, line)

@@ -34,7 +34,7 @@ class NativeSink:
         c.td_open(descriptor, os.fsencode(path), ctypes.c_int64(origin_ns))
 
     def watch(self) -> None:
-        """Record fatal signals, and signs of life while Python cannot run."""
+        """Record fatal signals, the exit status, and signs of life while Python cannot run."""
         self._c.td_watch()
 
     @property

@@ -50,6 +50,7 @@ class Rank:
             "host": host or f"node{self.rank}",
             "pid": 1000 + len(os.listdir(folder)),
             "start_unix_us": int((EPOCH + start) * 1e6),
+            "settings": {"TRACEDIFF_STALL_SECONDS": "5"},
             "versions": {"tensorflow": "2.22.0"},
             "startup_cluster": cluster.message(),
             "cluster": cluster.message(),

@@ -50,6 +50,10 @@ def diagnose(run: Run) -> Report:
         headline = (
             "One process ran alone"
             if alone
-            else wording.sentence(f"all {len(run.traces):,} ranks agree")
+            else wording.sentence(
+                "both ranks agree"
+                if len(run.traces) == 2
+                else f"all {len(run.traces):,} ranks agree"
+            )
         )
     return dataclasses.replace(report, verdict=verdict, headline=headline, summary=summary)

@@ -162,16 +162,13 @@ def _variable_differs(a: Branch, x: Collective, b: Branch, y: Collective) -> Cau
 def _missing_from_pack(
     a: Branch, x: Collective, b: Branch, y: Collective
 ) -> tuple[Branch, Branch, str] | None:
-    """A member of b's pack that a gathers in the same step."""
-    packed = {member.variable for member in y.origin.label.members} - {""}
-    rows = a.lane.rows
-    for origin in set(rows.origin[rows.step == x.step].tolist()):
-        label = rows.catalog.origins[origin].label
-        if (
-            label.purpose == "sparse" != y.origin.label.purpose
-            and label.members[0].variable in packed
-        ):
-            return a, b, label.members[0].name
+    """A member of b's pack that a gathers instead, or was about to."""
+    ours, theirs = ({m.variable for m in row.origin.label.members} for row in (x, y))
+    for site in a.trace.sites:
+        if site.label.purpose == "sparse" and site.label.members[0].variable in theirs - ours - {
+            ""
+        }:
+            return a, b, site.label.members[0].name
     return None
 
 

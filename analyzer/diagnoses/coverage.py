@@ -54,7 +54,8 @@ def _broken_files(evidence: Evidence) -> Iterator[str]:
     damaged = [trace for trace in evidence.traces if trace.damaged_at is not None]
     for trace in damaged[:_MOST_OF_A_SORT]:
         yield (
-            f"{wording.file_name(trace.name)} is damaged after byte {trace.damaged_at:,}. "
+            f"the trace {wording.file_name(trace.name)} is damaged after byte "
+            f"{trace.damaged_at:,}. "
             f"The {wording.count(len(trace.instances), 'collective')} before that were used."
         )
     if rest := damaged[_MOST_OF_A_SORT:]:
@@ -69,6 +70,11 @@ def _unfinished(evidence: Evidence) -> Iterator[str]:
         yield (
             f"no exit is recorded for {who(open_ended)}: still running, killed together with "
             "the rest, or copied before the end."
+        )
+    if joining := [trace for trace in open_ended if trace.is_joining]:
+        yield (
+            f"{who(joining)} had not got past the strategy's constructor, which waits for every "
+            "worker."
         )
     if waiting := stalls.longest_wait(evidence):
         yield waiting

@@ -86,9 +86,7 @@ def _caught_and_left(evidence: Evidence, trace: Trace) -> Error | None:
         return None
     for wait in evidence.waits:
         for waiter, row in wait.waiting if trace in wait.absent else ():
-            if symptoms.stuck_since(waiter, row.seq) is not None or symptoms.first_from_peers(
-                waiter
-            ):
+            if symptoms.stuck_since(waiter, row) is not None or symptoms.first_from_peers(waiter):
                 return error
     return None
 

@@ -64,7 +64,7 @@ def _explain(evidence: Evidence, deaths: list[Death]) -> Finding:
     fallen = {death.trace for death in deaths}
     wait = next((w for w in evidence.waits if any(t not in fallen for t, _ in w.waiting)), None)
     if wait:
-        sides.append(wait.side("left waiting in"))
+        sides.append(wait.side("left waiting here"))
     elif joining := [t for t in evidence.traces if t.is_joining and t not in fallen]:
         stack = joining[0].strategy.stack if joining[0].strategy else ()
         sides.append(Side(ranks_of(joining), state="left waiting to form the cluster", stack=stack))

@@ -93,23 +93,37 @@ def _lone_collective(ran: Branch, row: Collective, other: Branch) -> Cause:
 
 
 def _unequal_steps(long: Branch, row: Collective, short: Branch) -> Cause:
-    origin = long.lane.rows.origin[long.index]
+    index = _next_step(long, short)
+    origin, step = long.lane.rows.origin[index], long.lane.rows[index].origin
+    stop = max(index + 1, long.index + _rejoins_after(long, short))
+    more = long.times_run(origin, stop if short.row else len(long.lane.rows))
     fewer = short.times_run(origin, short.index)
-    more = long.times_run(origin, long.index + (_rejoins_after(long, short) or 1))
-    if short.row is None:
-        more = long.times_run(origin, len(long.lane.rows))
-    name = f"{row.origin.function}()" if row.origin.function else wording.cite(row.origin.stack)
     where = f"went on to {wording.cite(short.stack)}" if short.row else "exited"
     if long.trace.dropped or short.trace.dropped:  # each kept a stretch of its own length
-        counts = f"{long.who} began another step of {name}, when {short.who} stopped and {where}."
-    else:
+        counts = f"{long.who} began another step"
+    elif step.function:
         counts = (
             f"{long.who} began {wording.count(more, 'step')} and {short.who} only "
-            f"{wording.count(fewer, 'step')} of {name}; then {short.who} {where}."
+            f"{wording.count(fewer, 'step')} of {step.function}()"
+        )
+    else:
+        counts = (
+            f"{long.who} came {wording.count(more, 'time')}, and {short.who} only "
+            f"{wording.count(fewer, 'time')}, to the collective at {wording.cite(step.stack)}"
         )
     loops = [(f, b) for f, b in _own_blocks(row.origin.stack, short.stack) if b.is_loop]
     details = tuple(f"The loop is `{b.source}` ({_at(f, b)})." for f, b in loops[-1:])
-    return Cause("unequal_steps", counts, advice.EQUAL_STEPS, details)
+    summary = f"{counts}; then {short.who} {where}."
+    return Cause("unequal_steps", summary, advice.EQUAL_STEPS, details)
+
+
+def _next_step(long: Branch, short: Branch) -> int:
+    """The row to count steps by: an epoch may begin with eager collectives, such as a reset."""
+    rows = long.lane.rows
+    for index in range(long.index, min(long.index + _CONFIRMING, len(rows))):
+        if rows[index].origin.function and long.meanings[index] in short.meanings[: short.index]:
+            return index
+    return long.index
 
 
 def _made_the_call(ran: Branch, row: Collective, other: Branch) -> bool:

@@ -216,14 +216,12 @@ def _is_in_trouble(traces: Sequence[Trace]) -> bool:
 
     def is_stuck(trace: Trace) -> bool:
         rows = trace.instances
-        if trace.is_joining and trace.strategy:
-            since = trace.strategy.seq
-        elif len(rows) and rows.duration_us[0] < 0:
-            since = int(rows.seq[0])
-        else:
+        first = rows[0] if len(rows) and rows.duration_us[0] < 0 else None
+        wait = trace.strategy if trace.is_joining else first
+        if wait is None:
             return False
         refused = symptoms.first_of(trace, Symptom.PEER_LOST, Symptom.RELAYED)
-        return symptoms.stuck_since(trace, since) is not None or refused is not None
+        return symptoms.stuck_since(trace, wait) is not None or refused is not None
 
     return any(map(is_stuck, traces))
 

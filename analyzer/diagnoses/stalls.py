@@ -19,7 +19,7 @@ def hung_since(evidence: Evidence) -> int | None:
         for trace in evidence.traces
         if trace.is_joining
         and trace.strategy
-        and (since := symptoms.stuck_since(trace, trace.strategy.seq)) is not None
+        and (since := symptoms.stuck_since(trace, trace.strategy)) is not None
     ]
     return min(times, default=None)
 
@@ -31,7 +31,7 @@ def unanswered_wait(evidence: Evidence) -> Iterator[Finding]:
     wait, row = found[0], found[0].row
     waiters = [trace for trace, _ in wait.waiting]
     waited = wording.duration(_waited_us(wait))
-    sides = [wait.side(f"waited {waited} in")]
+    sides = [wait.side(f"waited {waited} here")]
     # A rank that is itself waiting for a third is not the one to look at.
     absent = [t for t in wait.absent if not len(t.instances.unfinished)] or wait.absent
     for alike in fold(absent, lambda trace: meaning.place_of(_whereabouts(trace))):
@@ -89,7 +89,7 @@ def _stalled_wait(evidence: Evidence) -> tuple[Wait, int] | None:
         stuck = [
             (clocks.at(trace, since), clocks.at(trace, row.begin_us))
             for trace, row in wait.waiting
-            if (since := symptoms.stuck_since(trace, row.seq)) is not None
+            if (since := symptoms.stuck_since(trace, row)) is not None
         ]
         if not stuck:
             continue

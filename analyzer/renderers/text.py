@@ -93,7 +93,7 @@ def _sides(finding: Finding, width: int, verbose: bool) -> list[RenderableType]:
 
 def _side_by_side(finding: Finding, sides: list[Side], width: int, most: int | None) -> list[Text]:
     key = finding.instance_key
-    gutter = 2 if key is None else 12
+    gutter = 12 if key is not None else 8 if len(sides) > 1 else 2
     column = (width - gutter + 2) // len(sides) - 2
     lines: list[Text] = []
 
@@ -119,7 +119,7 @@ def _side_by_side(finding: Finding, sides: list[Side], width: int, most: int | N
         if len({meaning.frame_key(frame) for frame in frames}) > 1:
             break
         add(
-            Text(f"{'both':>10}" * (key is not None), "dim"),
+            Text("both".rjust(gutter - 2), "dim"),
             [_frame(frames[0], False, width - gutter)],
             0,
         )

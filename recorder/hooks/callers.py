@@ -3,7 +3,7 @@
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -14,6 +14,7 @@ from tensorflow.python.util import traceback_utils
 
 from tracediff.recorder import errors, frames, session
 from tracediff.recorder.hooks.patching import Function, wrap
+from tracediff.recorder.recording import Recording
 
 _RUN_REPLICAS = "_call_for_each_replica"
 _REDUCE_ON_POOL = "_all_reduce_per_replica_values"
@@ -52,6 +53,19 @@ def record_raised(error: BaseException, in_collective: bool = False) -> None:
     """Notebooks and launchers catch exceptions, so they are recorded on their way up."""
     if session.current and isinstance(error, Exception):
         errors.record(session.current, error, errors.RAISED, logical_frames(), in_collective)
+
+
+def note_asker(recording: Recording, logical: Sequence[FrameType]) -> None:
+    """Note which thread asked for a collective, and whether it is handling an exception."""
+    ident, error = threading.get_ident(), sys.exc_info()[1]
+    for other, top in sys._current_frames().items():
+        if other != ident and any(frame is logical[-1] for frame in frames.walk(top)):
+            handled: Any = sys._current_exceptions().get(other)  # a triple before Python 3.12
+            ident, error = other, error or (handled[1] if isinstance(handled, tuple) else handled)
+            break
+    recording.training_thread = ident
+    if error is not None:
+        errors.record(recording, error, errors.HANDLING)
 
 
 def is_replica_thread(thread: threading.Thread) -> bool:

@@ -5,7 +5,7 @@ import sys
 import threading
 from types import CodeType
 
-from tracediff.recorder import errors, frames
+from tracediff.recorder import frames
 from tracediff.recorder.hooks import callers
 from tracediff.recorder.recording import Recording
 from tracediff.recorder.sink import SLOTS
@@ -31,12 +31,11 @@ def free_slot(slot: int) -> None:
 
 def record_call(recording: Recording, function: str, slot: int) -> int:
     thread = threading.current_thread()
+    if callers.is_replica_thread(thread) or sys.exc_info()[1] is not None:
+        logical = callers.logical_frames()
+        callers.note_asker(recording, logical)
+        return recording.sink.call(slot, recording.caller(frames.describe(logical), function))
     recording.training_thread = thread.ident or 0
-    if sys.exc_info()[1] is not None:
-        errors.record_handled(recording)
-    if callers.is_replica_thread(thread):
-        caller = recording.caller(frames.describe(callers.logical_frames()), function)
-        return recording.sink.call(slot, caller)
     parts: list[object] = [function]
     frame = sys._getframe(2)
     while True:

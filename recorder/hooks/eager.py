@@ -10,7 +10,7 @@ from tensorflow.python.eager import context, core, execute, record
 from tensorflow.python.framework import dtypes, ops, tensor_shape
 from tensorflow.python.ops import gen_array_ops, gen_collective_ops
 
-from tracediff.recorder import errors, session
+from tracediff.recorder import session
 from tracediff.recorder.hooks import callers, kinds, labels, probes
 from tracediff.recorder.hooks.patching import Function, private_view, wrap
 from tracediff.recorder.sink import Keys, Probe
@@ -24,7 +24,10 @@ def install() -> None:
     @wrap(private_view(gen_collective_ops, "pywrap_tfe"), "TFE_Py_FastPathExecute")
     def fast_path(original: Function, ctx: Any, op: str, name: Any, *args: Any) -> Any:
         kind = kinds.KINDS.get(op)
-        if kind and not session.failed and not all(map(_is_plain, args[: len(kind.inputs)])):
+        inputs = list(args[: len(kind.inputs)]) if kind else []
+        if kind and "shape" in kind.inputs and isinstance(inputs[-1], (list, tuple)):
+            inputs += inputs.pop()
+        if not session.failed and not all(map(_is_plain, inputs)):
             # Let TensorFlow convert variables and lists, once, before we look at them.
             raise core._FallbackException("inputs need converting")
         finish = _begin(op, args, args)
@@ -51,7 +54,7 @@ def run_op(op: probes.Op, inputs: Sequence[Any], outputs: int = 0) -> Any:
 
 
 def _is_plain(value: Any) -> bool:
-    return isinstance(value, (ops.EagerTensor, int))
+    return isinstance(value, (ops.EagerTensor, int, np.integer))
 
 
 def _run(finish: Finish | None, original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -90,7 +93,7 @@ def _begin(op: str, inputs: Sequence[Any], attributes: Sequence[Any]) -> Finish 
     given = dict(zip(attributes[first_name::2], attributes[first_name + 1 :: 2], strict=True))
     given.update(zip(kind.inputs, inputs, strict=False))
     value = given.get("input")
-    if isinstance(value, int):
+    if isinstance(value, (int, np.integer)):
         value = given["input"] = ops.convert_to_tensor(value)
     device = ctx.device_name
     if probes.is_remote(device):
@@ -106,9 +109,7 @@ def _begin(op: str, inputs: Sequence[Any], attributes: Sequence[Any]) -> Finish 
             dims = _received_dims(given["shape"]) if value is None else value.shape.as_list()
     except (TypeError, ValueError, IndexError):  # bad arguments, which TensorFlow will name
         return None
-    if not any(frame.f_code.co_name == "thread_fn" for frame in logical):
-        recording.training_thread = threading.get_ident()
-    errors.record_handled(recording)
+    callers.note_asker(recording, logical)
     probe = recording.probe(site)
     if ctx.is_async():
         return _queue_probes(probe, given)

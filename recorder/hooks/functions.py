@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,25 +18,33 @@ _COPY_SUFFIX = re.compile(rf"{instrument.COPY_MARK}\d+")
 _DECORATION = re.compile(r"^__(inference|forward)_|_\d+$")
 
 
+@dataclass(eq=False)
 class _Copy:
     """Serves one call at a time, so that its probes know whose they are."""
 
-    def __init__(self, name: bytes, slot: int, registered: list[str], device: str | None) -> None:
-        self.name = name
-        self.slot = slot
-        self.registered = registered
-        self.device = device  # None unless the caller's device decides where collectives run
+    name: bytes
+    title: str
+    slot: int
+    registered: list[str]
+    idle: "list[_Copy]"  # where it waits between calls
 
 
 class _Copies:
-    def __init__(self, name: str) -> None:
-        self.title = _DECORATION.sub("", name)
+    def __init__(self) -> None:
         self.every: list[_Copy] = []
+        # By the caller's device, where that decides where collectives run; otherwise under None.
         self.idle: dict[str | None, list[_Copy]] = {}
+
+    def take(self, ctx: Any) -> _Copy | None:
+        try:
+            return (self.idle.get(None) or self.idle[ctx.device_name]).pop()
+        except (KeyError, IndexError):
+            return None
 
 
 # By function name. None: it holds no collective.
 _functions: dict[bytes, _Copies | None] = {}
+_UNKNOWN = _Copies()
 
 
 def install() -> None:
@@ -44,7 +53,12 @@ def install() -> None:
     # Every eager call of a traced, loaded or wrapped function passes through here.
     @functools.wraps(real_call)
     def call_function(ctx: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
-        copy = None if _functions.get(name, True) is None else _begin_call(ctx, name)
+        copy = None
+        if (copies := _functions.get(name, _UNKNOWN)) is not None:
+            # A copy stays in use after the recorder gives up: its seeded ops have moved on.
+            copy = copies.take(ctx) or _make_copy(ctx, name)
+            if copy:
+                _record_call(ctx, copy)
         try:
             return real_call(ctx, copy.name if copy else name, tensor_inputs, num_outputs)
         except BaseException as error:
@@ -54,8 +68,8 @@ def install() -> None:
             drop_own_frames(error)
             raise
         finally:
-            if copy and (copies := _functions.get(name)):
-                copies.idle[copy.device].append(copy)
+            if copy:
+                copy.idle.append(copy)
 
     # Runs from __del__, perhaps while the interpreter shuts down.
     @wrap(context.Context, "remove_function")
@@ -76,26 +90,17 @@ def install() -> None:
 
 
 @session.guarded
-def _begin_call(ctx: Any, name: bytes) -> _Copy | None:
-    copies = _functions.get(name)
-    try:
-        copy = (copies.idle.get(None) or copies.idle[ctx.device_name]).pop() if copies else None
-    except (KeyError, IndexError):
-        copy = None
-    copy = copy or _make_copy(ctx, name)
-    copies = _functions.get(name)
-    if copy is None or copies is None:
-        return None
+def _record_call(ctx: Any, copy: _Copy) -> None:
     recording = session.recording()
     if ctx.is_async():  # the previous call may still be running
-        call = calls.record_call(recording, copies.title, 0)
+        call = calls.record_call(recording, copy.title, 0)
         with contextlib.suppress(Exception):  # a poisoned queue fails the call itself too
             eager.run_op(probes.set_slot_op(), [np.array([copy.slot, call], np.int64)])
     else:
-        calls.record_call(recording, copies.title, copy.slot)
-    return copy
+        calls.record_call(recording, copy.title, copy.slot)
 
 
+@session.guarded
 def _make_copy(ctx: Any, name: bytes) -> _Copy | None:
     library = instrument.Library(ctx)
     if not library.holds_collectives(name.decode()):
@@ -116,11 +121,11 @@ def _make_copy(ctx: Any, name: bytes) -> _Copy | None:
         return None
     for function in copier.copies:
         ctx.add_function_def(function)
-    device = ctx.device_name if copier.uses_default_device else None
-    copy = _Copy(copy_name.encode(), slot, [f.signature.name for f in copier.copies], device)
-    copies = _functions[name] = _functions.get(name) or _Copies(name.decode())
+    copies = _functions[name] = _functions.get(name) or _Copies()
+    idle = copies.idle.setdefault(ctx.device_name if copier.uses_default_device else None, [])
+    registered = [function.signature.name for function in copier.copies]
+    copy = _Copy(copy_name.encode(), _DECORATION.sub("", name.decode()), slot, registered, idle)
     copies.every.append(copy)
-    copies.idle.setdefault(device, [])
     return copy
 
 

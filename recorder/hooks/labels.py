@@ -110,7 +110,7 @@ def _variable_access(scope: _Scope) -> Label | None:
         if isinstance(variable, distributed_values.DistributedVariable):
             member = _member(variable)
             # Every Keras metric calls its variables total and count.
-            for metric in (scope.get("decorated", "metric_obj"), scope.get("result", "self")):
+            for metric in (scope.get(name, "self") for name in ("result", "reset_state")):
                 if hasattr(type(metric), "update_state") and "/" not in member.name:
                     member = member._replace(name=f"{metric.name}/{member.name}")
             return Label(purpose, (member,))
@@ -129,7 +129,7 @@ def _reduced_values(scope: _Scope) -> Label | None:
         count = 1 if context.executing_eagerly() else len(scope.get("batch_all_reduce", "pack"))
         # TensorFlow packs in reverse. The label lists members in the order the user gave them.
         indices = scope.get("_all_reduce", "dense_indices")[::-1][len(done) :][:count][::-1]
-    named = _names(scope, values)
+    purpose, named = _names(scope, values)
     members = tuple(named[i]._replace(shape=_shape(values[i])) for i in indices)
     if done is None:
         return Label("sparse", (members[0]._replace(shape="?"),))
@@ -137,10 +137,10 @@ def _reduced_values(scope: _Scope) -> Label | None:
         if not members[0].name:
             return None
         members = (members[0]._replace(shape="?"),)
-    return Label("gradients" if any(m.variable for m in members) else "values", members)
+    return Label(purpose, members)
 
 
-def _names(scope: _Scope, values: Sequence[Any]) -> list[Member]:
+def _names(scope: _Scope, values: Sequence[Any]) -> tuple[str, list[Member]]:
     """By position where an optimizer pairs them, which survives clipping and loss scaling."""
     for function, local in (
         ("all_reduce_sum_gradients", "filtered_grads_and_vars"),
@@ -151,11 +151,12 @@ def _names(scope: _Scope, values: Sequence[Any]) -> list[Member]:
         if len(pairs) == len(values) and all(
             mirrored_variable(pair[1]) is not None for pair in pairs
         ):
-            return [_member(pair[1]) for pair in pairs]
+            return "gradients", [_member(pair[1]) for pair in pairs]
     given = scope.outermost("all_reduce", "value", "distribute_lib.py")
     if isinstance(given, Mapping) and len(nest.flatten(given)) == len(values):
-        return [Member(path) for path, _ in nest.flatten_with_joined_string_paths(given)]
-    return [_gradient_of.get(value) or Member() for value in values]
+        return "values", [Member(path) for path, _ in nest.flatten_with_joined_string_paths(given)]
+    members = [_gradient_of.get(value) or Member() for value in values]
+    return "gradients" if all(member.name for member in members) else "values", members
 
 
 def mirrored_variable(value: Any) -> Any:

@@ -1,6 +1,8 @@
 """While a function is traced: note where its collectives come from, and leave its graph alone."""
 
+import itertools
 import weakref
+from types import FrameType
 from typing import Any
 
 from tensorflow.python.eager.polymorphic_function import atomic_function
@@ -67,8 +69,15 @@ def _note_collective(op: Any) -> None:
 @session.guarded
 def _note_call(op: Any, callee: str | bytes) -> None:
     if (callee.decode() if isinstance(callee, bytes) else callee) in _by_function:
-        stack = frames.describe(callers.within_function(callers.logical_frames()))
+        # The innermost frames make this call, from the same files that trace the outer function.
+        outer = itertools.dropwhile(_is_making_a_call, callers.logical_frames())
+        stack = frames.describe(callers.within_function(outer))
         _by_graph.setdefault(op.graph, {})[op.name] = Origin(stack)
+
+
+def _is_making_a_call(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    return module.startswith((__package__, "tensorflow.python.eager.", "tensorflow.python.util."))
 
 
 @session.guarded

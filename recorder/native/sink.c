@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -252,6 +253,18 @@ static void record_signal(int number) {
   raise(number); /* SA_RESETHAND has restored the default action */
 }
 
+#ifdef __GLIBC__
+/* Python's atexit is not told the status, and misses `raise SystemExit(1)`. */
+static void record_status(int status, void *unused) {
+  uint8_t exit_event[8] = {0x12};
+  (void)unused;
+  if (!(status & 255) || !trace.open || trace.pid != getpid()) return;
+  exit_event[1] = put_field(exit_event + 2, 2, status & 255) - exit_event - 2;
+  td_event(exit_event, exit_event[1] + 2);
+  td_seal();
+}
+#endif
+
 /* Only signals that would have killed the process anyway. Process 1 ignores those. */
 static void watch_signals(void) {
   static const int fatal[] = {SIGTERM, SIGHUP, SIGQUIT, SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGFPE};
@@ -293,6 +306,9 @@ void td_watch(void) {
   if (!pthread_create(&thread, NULL, pulse, NULL)) pthread_detach(thread);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   watch_signals();
+#ifdef __GLIBC__
+  on_exit(record_status, NULL);
+#endif
 }
 
 /* A forked child must neither write to its parent's trace nor wait for its parent's lock. */

@@ -1,6 +1,6 @@
 import pytest
 
-from tracediff.recorder.blocks import enclosing_blocks
+from tracediff.recorder.blocks import enclosing_blocks, statement_start
 
 SOURCE = """\
 if __name__ == "__main__":
@@ -32,3 +32,7 @@ if __name__ == "__main__":
 )
 def test_the_loops_and_conditions_around_a_line_within_its_function(number, around):
     assert [block.source for block in enclosing_blocks(SOURCE, number)] == around
+
+
+def test_a_line_inside_brackets_belongs_to_the_statement_that_opened_them():
+    assert [statement_start(SOURCE, number) for number in (7, 9, 10, 11, 13)] == [6, 9, 9, 9, 13]

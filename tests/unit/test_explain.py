@@ -15,8 +15,8 @@ def flat(result):
     [
         (BYTES, "sent 4 bytes where this worker expected 8"),
         (
-            ABORT
-            + "INTERNAL: Collective instance 7 expected type 1 and data_type 9 but got type 0 and data_type 19",
+            ABORT + "INTERNAL: Collective instance 7 expected type 1 and data_type 9 "
+            "but got type 0 and data_type 19",
             "broadcast of int64 and another all_reduce of float16",
         ),
         (

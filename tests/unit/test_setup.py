@@ -156,7 +156,7 @@ def test_a_child_that_died_with_a_workers_variables_is_a_note(job):
     job.healthy()
     job.rank(cluster(2, 1), join=False, start=0.5).error("OSError", "no cache")
     report = job.report()
-    assert report.verdict == "agree" and "not one of the workers" in report.notes[0]
+    assert report.verdict == "agree" and "not from one of the workers" in report.notes[0]
 
 
 def test_a_version_difference_alone_is_a_note(job):

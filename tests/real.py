@@ -1,0 +1,102 @@
+"""Running real TensorFlow processes and real servers."""
+
+import collections
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from tracediff.analyzer import load
+from tracediff.cli.workers import local_workers
+
+JOBS = Path(__file__).parent / "jobs"
+TRACEDIFF = [sys.executable, "-m", "tracediff.cli"]
+_KERNEL_START = re.compile(r"ExecuteAsync start for .*?group (\d+) instance(?:_key)? (\d+)")
+
+
+def environment(folder=None, **variables):
+    """With recording into `folder`, and TensorFlow's own log of the kernels that it starts."""
+    clean = {k: v for k, v in os.environ.items() if not k.startswith(("TRACEDIFF_", "TF_CONFIG"))}
+    clean |= {
+        "TF_CPP_VMODULE": "collective_ops=1",
+        "TF_CPP_MIN_LOG_LEVEL": "0",
+        "PYTHONUNBUFFERED": "1",
+    }
+    return clean | ({"TRACEDIFF_DIR": str(folder)} if folder else {}) | variables
+
+
+def python(*arguments, folder=None, cwd=None, **variables):
+    command, environ = [sys.executable, *map(str, arguments)], environment(folder, **variables)
+    return subprocess.run(
+        command, env=environ, cwd=cwd, capture_output=True, text=True, timeout=180
+    )
+
+
+@contextlib.contextmanager
+def workers(script, folder, count=2, record=True, arguments=(), **variables):
+    folder.mkdir(exist_ok=True)
+    variables = {"TRACEDIFF_STALL_SECONDS": "3", **variables}
+    environ = environment(folder / "traces" if record else None, **variables)
+    with local_workers(
+        count, [sys.executable, str(script), *arguments], folder, environ, folder
+    ) as job:
+        yield job
+
+
+def wait_until(condition, seconds=240):
+    """The limit only ends a test that has hung."""
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.1)
+    return outcome
+
+
+def finish(job):
+    wait_until(lambda: all(worker.poll() is not None for worker in job))
+    return [worker.returncode for worker in job]
+
+
+def logs(folder):
+    return "\n".join(log.read_text(errors="replace") for log in sorted(folder.glob("rank*.log")))
+
+
+def results(output):
+    return re.findall(r"^RESULT.*", output, re.MULTILINE)
+
+
+def started_kernels(log):
+    return collections.Counter((int(group), int(key)) for group, key in _KERNEL_START.findall(log))
+
+
+def recorded_keys(*paths):
+    tables = [trace.collectives for trace in load(*paths).traces]
+    return collections.Counter(
+        pair
+        for t in tables
+        for pair in zip(t.group_key.tolist(), t.instance_key.tolist(), strict=True)
+    )
+
+
+@contextlib.contextmanager
+def background(*command, **options):
+    process = subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, text=True, **options
+    )
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.communicate()
+
+
+@contextlib.contextmanager
+def dashboard(data_dir, *arguments, port=0):
+    """Yields the address that `tracediff serve` prints."""
+    with background(
+        *TRACEDIFF, "serve", "--port", port, "--data-dir", data_dir, *arguments
+    ) as server:
+        yield server.stdout.readline().split()[-1]
