@@ -1,0 +1,139 @@
+"""Hosts that share no disk: an object store, and uploads to a dashboard."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+import requests
+from builder import SAMPLES
+from real import TRACEDIFF, background, dashboard, environment, wait_until
+
+from tracediff.recorder.compaction import Compactor
+
+pytestmark = pytest.mark.slow
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def get(address):
+    try:
+        return requests.get(address, timeout=60)
+    except requests.ConnectionError:
+        return None
+
+
+def command(*arguments, **variables):
+    return subprocess.run(
+        [*TRACEDIFF, *map(str, arguments)],
+        env=environment(**variables),
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_traces_are_read_from_s3():
+    endpoint = f"http://127.0.0.1:{(port := free_port())}"
+    aws = {
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    aws |= {"AWS_DEFAULT_REGION": "us-east-1", "FSSPEC_S3_ENDPOINT_URL": endpoint}
+    with background(
+        sys.executable,
+        "-m",
+        "moto.server",
+        "-H",
+        "127.0.0.1",
+        "-p",
+        port,
+        env=environment(**aws),
+        stderr=subprocess.DEVNULL,
+    ):
+        wait_until(lambda: get(endpoint))
+        requests.put(f"{endpoint}/bucket").raise_for_status()
+        for trace in (SAMPLES / "slot_order").iterdir():
+            requests.put(
+                f"{endpoint}/bucket/job/{trace.stem}/trace.pb", trace.read_bytes()
+            ).raise_for_status()
+        report = json.loads(command("s3://bucket/job", "--json", **aws).stdout)
+        shown = command("show", "s3://bucket/job/rank1/trace.pb", "--json", **aws)
+        absent = command("s3://bucket/other", **aws)
+    assert report["findings"][0]["instance_key"] == 102 and len(shown.stdout.splitlines()) == 3
+    assert absent.returncode == 2 and "s3://bucket/other: no such file" in absent.stderr
+
+
+def test_two_hosts_upload_to_one_run_with_a_token(tmp_path):
+    with dashboard(tmp_path, "--token", "sesame") as address:
+        refused = command("upload", address, SAMPLES / "slot_order")
+        for trace in (SAMPLES / "slot_order").iterdir():
+            link = command(
+                "upload", address, trace, "--run", "job", TRACEDIFF_TOKEN="sesame"
+            ).stdout
+        assert get(f"{address}api/runs/job?token=sesame").json()["verdict"] == "diverged"
+    assert link == f"{address}runs/job\n"
+    assert refused.returncode == 2 and "needs its token" in refused.stderr
+
+
+def test_another_address_gets_a_token_made_for_it(tmp_path):
+    with dashboard(tmp_path, "--host", "0.0.0.0") as address:
+        port, token = address.rpartition(":")[2].split("/?token=")
+        assert get(f"http://127.0.0.1:{port}/").status_code == 401
+        assert get(f"http://127.0.0.1:{port}/api/runs?token={token}").json() == {"runs": []}
+
+
+def test_an_upload_over_the_limit_is_refused_before_it_is_sent(tmp_path):
+    with (
+        dashboard(tmp_path, port=(port := free_port())),
+        socket.create_connection(("127.0.0.1", port)) as connection,
+    ):
+        connection.sendall(
+            b"PUT /api/runs/a/files/b HTTP/1.1\r\nHost: localhost\r\n"
+            b"Content-Length: 9999999999\r\n\r\n"
+        )
+        assert b" 413 " in connection.recv(100)
+
+
+def test_follow_outlasts_a_dashboard_that_is_down_and_a_compaction(tmp_path, job):
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    rank, _ = job.ranks(2)
+    rank.steps(5)
+
+    def has_arrived(step):
+        answer = get(f"{address}/api/runs/job")
+        stored = list((tmp_path / "data").rglob("rank0-*.pb"))
+        return (
+            answer
+            and stored
+            and stored[0].read_bytes() == rank.path.read_bytes()
+            and answer.json()["ranks"][0]["collectives"] >= step
+        )
+
+    upload = [
+        *TRACEDIFF,
+        "upload",
+        "--follow",
+        "--interval",
+        0.1,
+        "--run",
+        "job",
+        address,
+        job.folder,
+    ]
+    with background(*upload, stderr=subprocess.PIPE) as uploader:
+        assert "trying again" in uploader.stderr.readline()
+        with dashboard(tmp_path / "data", port=port):
+            assert wait_until(lambda: has_arrived(5))
+            rank.steps(4000)
+            assert wait_until(lambda: has_arrived(4005))
+        Compactor(rank.recording, 250_000).compact()
+        with dashboard(tmp_path / "data", port=port):
+            assert wait_until(lambda: has_arrived(1))
+            rank.exit()
+            uploader.terminate()
+            assert uploader.wait() == 0 and has_arrived(1)

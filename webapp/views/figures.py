@@ -1,0 +1,258 @@
+"""The plotly figures. Each is bounded in size, however large the run."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from tracediff.analyzer import wording
+from tracediff.analyzer.alignment import Comparison, Lane
+from tracediff.analyzer.catalog import Array
+from tracediff.analyzer.clocks import Clocks
+from tracediff.analyzer.collectives import Collective, match
+from tracediff.analyzer.costs import Cost, Costs
+from tracediff.analyzer.trace import Trace
+from tracediff.webapp.views import focus
+
+Figure = dict[str, Any]
+
+# From Okabe and Ito's palette, which holds up under each kind of colour blindness.
+_BLUE, _SKY, _AMBER, _VERMILION, _GREY = "#0072b2", "#56b4e9", "#e69f00", "#d55e00", "#8c939d"
+_AGREES, _ABSENT, _OPEN, _DIFFERS = range(4)  # a bin shows its highest
+_STATES = (
+    ("agrees", _SKY),
+    ("not run", _GREY),
+    ("never finished", "#f0e442"),
+    ("differs", _VERMILION),
+)
+_BINS, _MOST_ROWS, _MOST_BARS, _SPAN = 240, 16, 10, 40
+
+
+def agreement(traces: Sequence[Trace], culprits: Sequence[int]) -> Figure:
+    reference = max(traces, key=lambda t: (t.rank not in culprits, len(t.instances)))
+    if not len(reference.instances):
+        reference = max(traces, key=lambda trace: len(trace.instances))
+    rows, lane = reference.instances, Lane(reference, reference.instances)
+    total = max(len(trace.instances) for trace in traces)
+    starts = np.unique(np.linspace(0, total, _BINS, endpoint=False).astype(int))
+    states = {t: _states(lane, t, total, starts) for t in traces}
+    if not culprits and len(traces) == 2:  # with no majority, neither is the one that agrees
+        differs = np.maximum(*states.values()) == _DIFFERS
+        states = {trace: np.where(differs, _DIFFERS, row) for trace, row in states.items()}
+    alike: dict[bytes, tuple[Array, list[int]]] = {}
+    for trace, row in states.items():
+        alike.setdefault(row.astype(np.int8).tobytes(), (row, []))[1].append(trace.rank)
+    shown = sorted(alike.values(), key=lambda entry: -len(entry[1]))[:_MOST_ROWS]
+    longest = max(traces, key=lambda trace: len(trace.instances)).instances
+    firsts = [(rows if start < len(rows) else longest)[start] for start in starts.tolist()]
+    names = [_instance(first) for first in firsts]
+    heatmap = go.Heatmap(
+        z=[row.tolist() for row, _ in shown],
+        x=(np.append(starts, total) + 0.5).tolist(),
+        y=[
+            wording.shorten(wording.ranks(ranks), 28) + " " * i
+            for i, (_, ranks) in enumerate(shown)
+        ],
+        customdata=[names] * len(shown),
+        text=[
+            [
+                f"{_STATES[s][0]}, from instance {f.instance_key}"
+                for s, f in zip(row, firsts, strict=True)
+            ]
+            for row, _ in shown
+        ],
+        hovertemplate="%{y}: %{text}<extra></extra>",
+        colorscale=[
+            [(i + edge) / 4, colour] for i, (_, colour) in enumerate(_STATES) for edge in (0, 1)
+        ],
+        zmin=-0.5,
+        zmax=3.5,
+        showscale=False,
+        xgap=1 if len(starts) < 120 else 0,
+        ygap=4,
+    )
+    keys = [
+        go.Scatter(
+            x=[None],
+            y=[heatmap.y[0]],
+            mode="markers",
+            name=name,
+            marker={"color": colour, "symbol": "square", "size": 12},
+        )
+        for name, colour in _STATES
+    ]
+    axis = {"title": {"text": "collective"}, "showgrid": False, "tickformat": ",d"}
+    return _figure([heatmap, *keys], 100 + 30 * len(shown), xaxis=axis, showlegend=True)
+
+
+def timeline(traces: Sequence[Trace], costs: Costs, at: str, culprits: Sequence[int]) -> Figure:
+    rows = costs.reference.instances
+    centre = focus.find(rows, at)
+    stop = len(rows) if centre is None else min(centre + _SPAN // 4, len(rows))
+    window = slice(max(stop - _SPAN, 0), stop)
+    notable = {*culprits[:4], costs.straggler}
+    chosen = sorted(traces, key=lambda trace: trace.rank not in notable)[: _MOST_ROWS // 2]
+    clocks = Clocks(traces)
+    spans = []
+    for trace in sorted(chosen, key=lambda trace: trace.rank):
+        own = trace.instances
+        found = match(rows.ident[window], own.ident)
+        extra = [i for i in own.unfinished[:4].tolist() if i not in found and stop == len(rows)]
+        quickest = [*costs.quickest_us[window].tolist(), *[0] * len(extra)]
+        for index, least in zip([*found.tolist(), *extra], quickest, strict=True):
+            if index >= 0:
+                spans.append((trace, own[index], clocks.at(trace, int(own.begin_us[index])), least))
+    origin = min((begin for _, _, begin, _ in spans), default=0)
+    end = max((begin + (row.duration_us or 0) for _, row, begin, _ in spans), default=0)
+    edge = end + max((end - origin) // 5, 1000)  # a hang of hours would flatten all else
+    bars: dict[str, list[tuple[str, float, float, str, str]]] = {
+        "waiting": [],
+        "exchanging": [],
+        "never finished": [],
+    }
+    for trace, row, begin, least in spans:
+        took = trace.last_seen_us - row.begin_us if row.duration_us is None else row.duration_us
+        about = _text(
+            f"instance {row.instance_key}, {row.origin.site.op} at "
+            f"{wording.cite(row.origin.stack)}: {wording.duration(took)}"
+        )
+        exchange = min(least, took)
+        parts = {
+            "waiting": (begin, took - exchange),
+            "exchanging": (begin + took - exchange, exchange),
+        }
+        if row.duration_us is None:
+            parts = {"never finished": (begin, edge - begin)}
+        for name, (start, length) in parts.items():
+            if length:
+                bars[name].append(
+                    (
+                        f"rank {trace.rank}",
+                        (start - origin) / 1000,
+                        length / 1000,
+                        about,
+                        _instance(row),
+                    )
+                )
+    data = []
+    for (name, entries), colour in zip(bars.items(), (_AMBER, _BLUE, _VERMILION), strict=True):
+        if entries:
+            y, base, x, text, custom = map(list, zip(*entries, strict=True))
+            marker = {
+                "color": colour,
+                "line": {"color": colour, "width": 1},
+                "pattern": {"shape": "/" * (colour == _VERMILION)},
+            }
+            data.append(
+                go.Bar(
+                    name=name,
+                    y=y,
+                    base=base,
+                    x=x,
+                    hovertext=text,
+                    hoverinfo="text",
+                    customdata=custom,
+                    orientation="h",
+                    marker=marker,
+                )
+            )
+    order = {
+        "categoryorder": "array",
+        "categoryarray": [f"rank {r}" for r in sorted({t.rank for t in chosen})],
+    }
+    return _figure(
+        data,
+        100 + 34 * len(chosen),
+        order,
+        xaxis={"title": {"text": "ms"}},
+        barmode="overlay",
+        showlegend=True,
+    )
+
+
+def bars(costs: Costs) -> dict[str, Figure]:
+    drawn = {}
+    for by, entries in (("rank", costs.by_rank), ("site", costs.by_site)):
+        drawn[f"{by}_waiting"] = _bars(entries, "waiting_us", _AMBER, by == "rank")
+        drawn[f"{by}_bytes"] = _bars(entries, "bytes", _BLUE, by == "rank")
+    return drawn
+
+
+def _bars(entries: Sequence[Cost], measure: str, colour: str, are_ranks: bool) -> Figure:
+    ordered = sorted(entries, key=lambda cost: -getattr(cost, measure))
+    shown = ordered[:_MOST_BARS]
+    if are_ranks:  # both extremes: the straggler is the one that waits least
+        ends = ordered[: _MOST_BARS // 2] + ordered[-_MOST_BARS // 2 :]
+        shown = ends if len(entries) > _MOST_BARS else list(entries)
+    values = [getattr(cost, measure) for cost in shown]
+    bar = go.Bar(
+        y=[_text(cost.name) for cost in shown],
+        x=values,
+        text=[wording.size(v) if measure == "bytes" else wording.duration(v) for v in values],
+        textposition="outside",
+        hoverinfo="y+text",
+        orientation="h",
+        marker={"color": colour},
+    )
+    axis = {"visible": False, "range": [0, max(values, default=0) * 1.25 or 1], "fixedrange": True}
+    return _figure(
+        [bar], 20 + 26 * max(len(shown), 1), {"fixedrange": True}, xaxis=axis, showlegend=False
+    )
+
+
+def _states(reference: Lane, trace: Trace, total: int, starts: Array) -> Array:
+    comparison = Comparison(reference, Lane(trace, trace.instances))
+    partner = comparison.partner
+    is_open = np.append(trace.instances.duration_us < 0, False)[partner]
+    states: Array = np.full(total, _ABSENT, np.int8)
+    states[: len(partner)][partner >= 0] = _AGREES
+    states[: len(partner)][is_open] = _OPEN
+    states[: len(partner)][comparison.conflicting_rows()] = _DIFFERS
+    states[len(partner) : len(trace.instances)] = _DIFFERS  # what it ran beyond the others
+    binned: Array = np.maximum.reduceat(states, starts)
+    return binned
+
+
+def _instance(row: Collective) -> str:
+    return focus.name_of(row.group_key, row.instance_key, row.occurrence)
+
+
+def _text(text: str) -> str:
+    """plotly reads some HTML in labels."""
+    return html.escape(wording.printable(text), quote=False)
+
+
+def _figure(
+    data: list[Any], height: int, yaxis: dict[str, Any] | None = None, **layout: Any
+) -> Figure:
+    has_legend = layout["showlegend"]
+    figure = go.Figure(
+        data,
+        go.Layout(
+            template="none",
+            height=height,
+            margin={"l": 10, "r": 10, "t": 30 if has_legend else 4, "b": 44 if has_legend else 4},
+            paper_bgcolor="rgba(0,0,0,0)",
+            plot_bgcolor="rgba(0,0,0,0)",
+            font={"family": "system-ui, sans-serif", "size": 12},
+            legend={
+                "orientation": "h",
+                "x": 0,
+                "y": 1,
+                "yanchor": "bottom",
+                "traceorder": "normal",
+            },
+            yaxis={
+                "autorange": "reversed",
+                "automargin": True,
+                "ticksuffix": " ",
+                "type": "category",
+                "showgrid": False,
+            }
+            | (yaxis or {}),
+            **layout,
+        ),
+    )
+    return dict(figure.to_plotly_json())
