@@ -171,7 +171,7 @@ def _unpack(
     if kind is None:
         yield name, stream
         return
-    if depth > limits.DEEPEST_NESTING:
+    if depth >= limits.DEEPEST_NESTING:
         raise OverLimit(f"{name}: archives are nested more than {limits.DEEPEST_NESTING} deep")
     for member, content in _members(kind, stream, budget):
         inner = io.BufferedReader(_Metered(content, budget))

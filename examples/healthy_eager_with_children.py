@@ -41,5 +41,5 @@ for _ in range(2):
             count()
     except tf.errors.OutOfRangeError:
         total += strategy.reduce("MEAN", strategy.run(lambda: tf.constant(1.0)), axis=None)
-print("RESULT", float(total), float(state["steps"]))
+print("RESULT", float(total), state["steps"].numpy())
 sys.exit(0)

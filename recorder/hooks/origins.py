@@ -77,7 +77,7 @@ def _note_call(op: Any, callee: str | bytes) -> None:
 
 def _is_making_a_call(frame: FrameType) -> bool:
     module = str(frame.f_globals.get("__name__"))
-    return module.startswith((__package__, "tensorflow.python.eager.", "tensorflow.python.util."))
+    return module.startswith(("tracediff.", "tensorflow.python.eager.", "tensorflow.python.util."))
 
 
 @session.guarded

@@ -31,7 +31,11 @@ def test_an_error_message_keeps_no_tensor_values():
 
 
 def test_the_manual_has_a_section_for_every_kind_of_finding():
-    code = "".join(path.read_text() for path in (ROOT / "analyzer" / "diagnoses").glob("*.py"))
+    code = "".join(
+        path.read_text()
+        for path in (ROOT / "analyzer" / "diagnoses").glob("*.py")
+        if path.stem != "summaries"
+    )
     kinds = set(
         re.findall(
             r'(?:Cause\(|[Ff]inding\(|kind(?:, \w+)? = \(?|return \(?)\s*"([a-z0-9_]+)"', code

@@ -1,0 +1,81 @@
+"""How fast the dashboard opens a large run, and answers clicks, in a real browser.
+
+python benchmarks/dashboard.py [RANKS COLLECTIVES]
+"""
+
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import Page, sync_playwright
+from synthesize import synthesize
+
+# What is clicked, and what shows once the page has answered.
+CLICKS = (
+    ("open the diff", ".tabs a[href*=diff]", ".diff .selected"),
+    ("select a row", ".diff .row a", ".diff tr:nth-child(2).selected"),
+    ("align by meaning", "[value=meaning]", "[value=meaning][aria-pressed=true]"),
+    ("unfold", ".fold a", "a.button[href*=start]"),
+    ("open the ranks", ".tabs a[href*=ranks]", ".ranks"),
+    ("open the pictures", ".tabs a[href*=pictures]", ".two > :last-child .point"),
+    ("back to the answer", ".tabs a", ".help"),
+)
+_TIMED_CLICK = """async ([target, outcome]) => {
+  const frame = () => new Promise(requestAnimationFrame);
+  performance.clearResourceTimings();
+  const started = performance.now();
+  document.querySelector(target).click();
+  while (!document.querySelector(outcome)) await frame();
+  await frame();
+  const sizes = performance.getEntriesByType("resource").map((entry) => entry.transferSize);
+  return [performance.now() - started, sizes.reduce((a, b) => a + b, 0)];
+}"""
+
+
+def click_through(page: Page, address: str) -> None:
+    rounds = []
+    for _ in range(5):
+        measured = []
+        for _, target, outcome in CLICKS:
+            time.sleep(1)  # as a person reads
+            measured.append(page.evaluate(_TIMED_CLICK, [target, outcome]))
+        rounds.append(measured)
+        page.goto(address)
+        page.wait_for_selector(".help")
+    for (name, _, _), results in zip(CLICKS, zip(*rounds, strict=True), strict=True):
+        times, sizes = zip(*results, strict=True)
+        print(
+            f"{name:<20} first {times[0]:5.0f} ms, median {statistics.median(times):5.0f} ms, "
+            f"{max(sizes) / 1000:5.0f} kB"
+        )
+
+
+def main(ranks: int = 64, collectives: int = 100_000) -> None:
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        synthesize(Path(folder, "traces"), ranks, collectives)
+        serve = ["serve", f"{folder}/traces", "--port", "0", "--data-dir", f"{folder}/data"]
+        server = subprocess.Popen(
+            [sys.executable, "-m", "tracediff.cli", *serve], stdout=subprocess.PIPE, text=True
+        )
+        try:
+            address = server.stdout.readline().split()[-1]
+            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+            page = browser.new_page(viewport={"width": 1280, "height": 800})
+            started = time.monotonic()
+            page.goto(address)
+            page.wait_for_selector(".help", timeout=120_000)
+            print(
+                f"{ranks} x {collectives:,}: the answer shows after "
+                f"{time.monotonic() - started:.1f} s"
+            )
+            click_through(page, address)
+        finally:
+            server.kill()
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,65 @@
+"""Fuzz the reader, the diagnoses and the renderers. Needs `pip install atheris`.
+
+python benchmarks/fuzz.py -max_total_time=600
+"""
+
+import gzip
+import io
+import shutil
+import sys
+import tempfile
+import zlib
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["tracediff"]):
+    from tracediff.analyzer import InputError, costs, diagnoses, diffs, load  # noqa: F401
+    from tracediff.analyzer.renderers import html, perfetto, table, text
+    from tracediff.recorder import trace_pb2, wire
+
+PEERS = sorted((Path(__file__).parent.parent / "sample_traces").glob("*/rank0.pb"))
+SCRATCH = Path(tempfile.mkdtemp())
+
+
+def read(data: bytes) -> None:
+    """The first byte picks the other rank. The second, whether to get past the checksum."""
+    if len(data) < 2:
+        return
+    body = data[2:]
+    if data[1] % 2:
+        body = wire.PREAMBLE + body + wire.sync(zlib.crc32(body), 1)
+    (SCRATCH / "rank1.pb").write_bytes(body)
+    try:
+        run = load(PEERS[data[0] % len(PEERS)], SCRATCH / "rank1.pb")
+    except InputError:
+        return
+    report = run.diagnose()
+    assert "\x1b" not in text.to_text(report)
+    html.to_page(report)
+    table.write_csv(run.traces, io.StringIO())
+    perfetto.write_timeline(run, report, io.StringIO())
+    costs.measure(run.traces)
+    diffs.by_meaning(diffs.by_key(run.traces[0], run.traces[-1]))
+
+
+def write_seeds(corpus: Path) -> None:
+    corpus.mkdir()
+    for number, peer in enumerate(PEERS):
+        data = max(peer.parent.iterdir()).read_bytes()
+        whole = trace_pb2.Trace.FromString(data)
+        merged = trace_pb2.Trace(
+            begins=whole.begins, ends=whole.ends, calls=whole.calls, events=whole.events
+        )
+        for form, seed in enumerate((data, merged.SerializeToString(), gzip.compress(data))):
+            if len(data) < 9000:
+                (corpus / f"{number}-{form}").write_bytes(bytes([number, form]) + seed)
+    for number, form in enumerate(("zip", "tar")):
+        archive = Path(shutil.make_archive(str(SCRATCH / form), form, PEERS[-1].parent))
+        (corpus / form).write_bytes(bytes([number, 0]) + archive.read_bytes())
+
+
+if __name__ == "__main__":
+    write_seeds(SCRATCH / "corpus")
+    atheris.Setup([*sys.argv, str(SCRATCH / "corpus")], read)
+    atheris.Fuzz()

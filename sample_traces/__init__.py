@@ -1,0 +1,1 @@
+"""Recordings of the examples, made by scripts/record_samples.py."""

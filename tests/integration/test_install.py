@@ -1,0 +1,82 @@
+"""Installing outside the checkout, in each way that people do."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from builder import ROOT
+
+pytestmark = pytest.mark.slow
+WORKER = json.dumps({"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 1}})
+SURVEY = """
+import importlib.resources, importlib.util
+from tracediff.recorder import native_sink
+from tracediff.webapp.app import create_app
+files = importlib.resources.files
+assert not importlib.util.find_spec("recorder")
+assert (files("tracediff.examples") / "slot_order.py").is_file()
+assert (files("tracediff.webapp") / "assets" / "uploads.js").is_file()
+print(bool(native_sink.library()), files("tracediff.sample_traces") / "slot_order")
+"""
+
+
+def run(*command, cwd, check=True, **variables):
+    done = subprocess.run(
+        list(map(str, command)), cwd=cwd, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert not (check and done.returncode), done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture
+def source(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "build", "dist", "*.so", "*.egg-info", "__pycache__")
+    return shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+
+
+def requirement(way, source):
+    if way == "git":
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for step in (["init"], ["add", "."], [*identity, "commit", "-m", "all"]):
+            run("git", *step, cwd=source)
+        return [f"git+{source.as_uri()}"]
+    if way in ("wheel", "sdist"):
+        run(sys.executable, "-m", "build", f"--{way}", cwd=source)
+        return list((source / "dist").iterdir())
+    return ["--editable", source] if way == "editable" else [source]
+
+
+@pytest.mark.parametrize("way", ["wheel", "sdist", "git", "editable", "no compiler"])
+def test_the_hook_the_command_and_the_data_are_installed(tmp_path, source, way):
+    home, elsewhere = tmp_path / "env", tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    venv.create(home)
+    python, compiler = home / "bin" / "python", {"CC": "/bin/false"} if way == "no compiler" else {}
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    run(*pip, "install", "--no-deps", *requirement(way, source), cwd=elsewhere, **compiler)
+    # The dependencies are borrowed, all but TensorFlow, which reading must not need.
+    (borrowed := tmp_path / "borrowed").mkdir()
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not any(word in package.name for word in ("tensorflow", "tracediff")):
+            (borrowed / package.name).symlink_to(package)
+    (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(str(borrowed))
+    run(python, "-c", "1/0", cwd=elsewhere, check=False, TRACEDIFF_DIR="traces", TF_CONFIG=WORKER)
+    assert (
+        "ZeroDivisionError"
+        in run(home / "bin" / "tracediff", "traces", cwd=elsewhere, check=False).stdout
+    )
+    has_probe, sample = run(python, "-c", SURVEY, cwd=elsewhere).stdout.split()
+    assert has_probe == str(not compiler) and sample.startswith(str(tmp_path))
+    assert (
+        run(
+            home / "bin" / "tracediff", sample, "--html", "a.html", cwd=elsewhere, check=False
+        ).returncode
+        == 1
+    )
+    assert "query_bias_m" in (elsewhere / "a.html").read_text()
