@@ -17,7 +17,7 @@ from synthesize import synthesize
 # What is clicked, and what shows once the page has answered.
 CLICKS = (
     ("open the diff", ".tabs a[href*=diff]", ".diff .selected"),
-    ("select a row", ".diff .row a", ".diff tr:nth-child(2).selected"),
+    ("select a row", ".diff .row a", ".diff .selected:not(.differs)"),
     ("align by meaning", "[value=meaning]", "[value=meaning][aria-pressed=true]"),
     ("unfold", ".fold a", "a.button[href*=start]"),
     ("open the ranks", ".tabs a[href*=ranks]", ".ranks"),
@@ -29,7 +29,10 @@ _TIMED_CLICK = """async ([target, outcome]) => {
   performance.clearResourceTimings();
   const started = performance.now();
   document.querySelector(target).click();
-  while (!document.querySelector(outcome)) await frame();
+  while (!document.querySelector(outcome)) {
+    if (performance.now() - started > 10000) throw new Error(`no ${outcome}`);
+    await frame();
+  }
   await frame();
   const sizes = performance.getEntriesByType("resource").map((entry) => entry.transferSize);
   return [performance.now() - started, sizes.reduce((a, b) => a + b, 0)];
@@ -38,7 +41,7 @@ _TIMED_CLICK = """async ([target, outcome]) => {
 
 def click_through(page: Page, address: str) -> None:
     rounds = []
-    for _ in range(5):
+    for _ in range(3):
         measured = []
         for _, target, outcome in CLICKS:
             time.sleep(1)  # as a person reads
@@ -50,7 +53,8 @@ def click_through(page: Page, address: str) -> None:
         times, sizes = zip(*results, strict=True)
         print(
             f"{name:<20} first {times[0]:5.0f} ms, median {statistics.median(times):5.0f} ms, "
-            f"{max(sizes) / 1000:5.0f} kB"
+            f"{max(sizes) / 1000:5.0f} kB",
+            flush=True,
         )
 
 

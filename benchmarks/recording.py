@@ -21,17 +21,18 @@ from tracediff.cli.workers import local_workers
 
 @contextlib.contextmanager
 def unrecorded() -> Iterator[None]:
-    """Puts back TensorFlow's own functions at the two points that every step passes."""
+    """Puts back TensorFlow's own functions at the points that every step passes."""
     from tensorflow.python.eager import context
     from tensorflow.python.ops import gen_collective_ops
 
-    hooked = context.Context.call_function, gen_collective_ops.pywrap_tfe
+    ops = gen_collective_ops
+    hooked = context.Context.call_function, ops.pywrap_tfe, ops._execute
     context.Context.call_function = hooked[0].__wrapped__
-    gen_collective_ops.pywrap_tfe = hooked[1]._module
+    ops.pywrap_tfe, ops._execute = hooked[1]._module, hooked[2]._module
     try:
         yield
     finally:
-        context.Context.call_function, gen_collective_ops.pywrap_tfe = hooked
+        context.Context.call_function, ops.pywrap_tfe, ops._execute = hooked
 
 
 def compare(name: str, work: Callable[[], object], per: int, rounds: int) -> None:
@@ -152,12 +153,12 @@ def first_call() -> None:
             return reduce(x, next(keys))
 
         functions = [
-            tf.function(lambda x: body(x)).get_concrete_function(tf.ones(4)) for _ in range(14)
+            tf.function(lambda x: body(x)).get_concrete_function(tf.ones(4)) for _ in range(8)
         ]
         return lambda: functions.pop()(tf.ones(4))
 
-    compare("first call of a function of 50 ops", build(50), 1, 5)
-    compare("first call of a function of 5,000 ops", build(5000), 1, 5)
+    compare("first call of a function of 50 ops", build(50), 1, 2)
+    compare("first call of a function of 2,000 ops", build(2000), 1, 2)
 
 
 def memory() -> None:

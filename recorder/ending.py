@@ -94,8 +94,10 @@ def watch_ray_training(thread_runner: ModuleType) -> None:
         def train() -> Any:
             try:
                 return target()
-            except Exception:
+            except Exception as error:
                 _record_dying_exception()
+                # Ray trims a fixed number of frames from the traceback that it shows.
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
             finally:
                 record_exit()
