@@ -21,7 +21,7 @@ CLICKS = (
     ("align by meaning", "[value=meaning]", "[value=meaning][aria-pressed=true]"),
     ("unfold", ".fold a", "a.button[href*=start]"),
     ("open the ranks", ".tabs a[href*=ranks]", ".ranks"),
-    ("open the pictures", ".tabs a[href*=pictures]", ".two > :last-child .point"),
+    ("open the pictures", ".tabs a[href*=pictures]", "[aria-label=Timeline] .point"),
     ("back to the answer", ".tabs a", ".help"),
 )
 _TIMED_CLICK = """async ([target, outcome]) => {

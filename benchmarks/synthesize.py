@@ -81,7 +81,7 @@ def _train(recording: Recording, ranks: int, collectives: int, fault: str, varyi
             if fault == "early-extra" and step == 1:
                 read = Frame("train.py", 93, "main", "log(accuracy.result())", blocks=_LOOP)
                 site = Site("all_reduce", "float32", 4, "CPU:0", "SUM", (_MAIN, read))
-                sink.end(sink.begin(recording.probe(site), Keys(ranks, 1, key), ()))
+                sink.end(sink.begin(recording.probe(site), Keys(ranks, 1, key + index), ()))
                 key += 1
             sink.call(1, caller)
         size = 1 + number + (step * SITES if varying else 0)

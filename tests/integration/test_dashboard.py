@@ -131,7 +131,8 @@ def test_filters_folds_and_jumps(page, address):
 
 def test_pictures_lead_to_the_diff_and_the_theme_switches(page, address):
     page.goto(f"{address}runs/sample-extra_read_on_one_of_four?view=pictures")
-    expect(page.locator(".js-plotly-plot")).to_have_count(6)
+    expect(page.locator(".js-plotly-plot")).to_have_count(2)
+    expect(page.get_by_label("Bytes by rank")).to_contain_text(re.compile(r"rank 2\s*64 B"))
     agreement = page.get_by_label("Agreement")
     expect(agreement.locator(".ytick")).to_have_text(["rank 2", "ranks 0-1, 3"])
     area = agreement.locator(".nsewdrag").bounding_box()

@@ -12,7 +12,7 @@ from tracediff.analyzer.alignment import Comparison, Lane
 from tracediff.analyzer.catalog import Array
 from tracediff.analyzer.clocks import Clocks
 from tracediff.analyzer.collectives import Collective, match
-from tracediff.analyzer.costs import Cost, Costs
+from tracediff.analyzer.costs import Costs
 from tracediff.analyzer.trace import Trace
 from tracediff.webapp.views import focus
 
@@ -27,7 +27,7 @@ _STATES = (
     ("never finished", "#f0e442"),
     ("differs", _VERMILION),
 )
-_BINS, _MOST_ROWS, _MOST_BARS, _SPAN = 240, 16, 10, 40
+_BINS, _MOST_ROWS, _SPAN = 240, 16, 40
 
 
 def agreement(traces: Sequence[Trace], culprits: Sequence[int]) -> Figure:
@@ -84,7 +84,7 @@ def agreement(traces: Sequence[Trace], culprits: Sequence[int]) -> Figure:
         for name, colour in _STATES
     ]
     axis = {"title": {"text": "collective"}, "showgrid": False, "tickformat": ",d"}
-    return _figure([heatmap, *keys], 100 + 30 * len(shown), xaxis=axis, showlegend=True)
+    return _figure([heatmap, *keys], 100 + 30 * len(shown), xaxis=axis)
 
 
 def timeline(traces: Sequence[Trace], costs: Costs, at: str, culprits: Sequence[int]) -> Figure:
@@ -168,37 +168,6 @@ def timeline(traces: Sequence[Trace], costs: Costs, at: str, culprits: Sequence[
         order,
         xaxis={"title": {"text": "ms"}},
         barmode="overlay",
-        showlegend=True,
-    )
-
-
-def bars(costs: Costs) -> dict[str, Figure]:
-    drawn = {}
-    for by, entries in (("rank", costs.by_rank), ("site", costs.by_site)):
-        drawn[f"{by}_waiting"] = _bars(entries, "waiting_us", _AMBER, by == "rank")
-        drawn[f"{by}_bytes"] = _bars(entries, "bytes", _BLUE, by == "rank")
-    return drawn
-
-
-def _bars(entries: Sequence[Cost], measure: str, colour: str, are_ranks: bool) -> Figure:
-    ordered = sorted(entries, key=lambda cost: -getattr(cost, measure))
-    shown = ordered[:_MOST_BARS]
-    if are_ranks:  # both extremes: the straggler is the one that waits least
-        ends = ordered[: _MOST_BARS // 2] + ordered[-_MOST_BARS // 2 :]
-        shown = ends if len(entries) > _MOST_BARS else list(entries)
-    values = [getattr(cost, measure) for cost in shown]
-    bar = go.Bar(
-        y=[_text(cost.name) for cost in shown],
-        x=values,
-        text=[wording.size(v) if measure == "bytes" else wording.duration(v) for v in values],
-        textposition="outside",
-        hoverinfo="y+text",
-        orientation="h",
-        marker={"color": colour},
-    )
-    axis = {"visible": False, "range": [0, max(values, default=0) * 1.25 or 1], "fixedrange": True}
-    return _figure(
-        [bar], 20 + 26 * max(len(shown), 1), {"fixedrange": True}, xaxis=axis, showlegend=False
     )
 
 
@@ -227,13 +196,13 @@ def _text(text: str) -> str:
 def _figure(
     data: list[Any], height: int, yaxis: dict[str, Any] | None = None, **layout: Any
 ) -> Figure:
-    has_legend = layout["showlegend"]
     figure = go.Figure(
         data,
         go.Layout(
             template="none",
+            showlegend=True,
             height=height,
-            margin={"l": 10, "r": 10, "t": 30 if has_legend else 4, "b": 44 if has_legend else 4},
+            margin={"l": 10, "r": 10, "t": 30, "b": 44},
             paper_bgcolor="rgba(0,0,0,0)",
             plot_bgcolor="rgba(0,0,0,0)",
             font={"family": "system-ui, sans-serif", "size": 12},

@@ -1,12 +1,16 @@
 """The page of pictures: agreement, a timeline, and where bytes and waiting went."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tracediff.analyzer import costs, wording
+from tracediff.analyzer.costs import Cost
 from tracediff.analyzer.renderers.markup import Element, el
 from tracediff.webapp.library import Snapshot
 from tracediff.webapp.selection import Selection
 from tracediff.webapp.views import figures, focus
+
+_MOST_BARS = 10
 
 
 def view(snapshot: Snapshot, selection: Selection) -> tuple[Element, dict[str, Any]]:
@@ -23,44 +27,56 @@ def view(snapshot: Snapshot, selection: Selection) -> tuple[Element, dict[str, A
         "timeline": snapshot.remember(
             ("timeline", at, culprits), lambda: figures.timeline(traces, measured, at, culprits)
         ),
-        **snapshot.remember("bars", lambda: figures.bars(measured)),
     }
+    # An element must change when its figure has, or it is not drawn again.
     progress = f"{sum(len(trace.instances) for trace in traces)} {snapshot.report.summary} {at}"
-
-    def panel(name: str, title: str, caption: str) -> Element:
-        # `progress` makes the element change when its figure has.
-        graph = el("graph", name=name, progress=progress)
-        return el("section.panel", el("h2", title), el("p.muted", caption), graph, aria_label=title)
-
     straggler = "Time in collectives beyond the quickest rank's. The slowest rank waits least."
     if measured.straggler is not None and finding is None:
-        straggler = (
-            f"Rank {measured.straggler} waits least: it is the straggler that the others wait for."
-        )
-    ranks = wording.count(len(traces), "rank")
+        straggler = f"Rank {measured.straggler} waits least: the others wait for this straggler."
+    ranks, average = wording.count(len(traces), "rank"), "For an average rank."
     page = el(
         "div.pictures",
-        panel(
-            "agreement",
+        _panel(
             "Agreement",
             f"{ranks} against collectives, with like ranks folded. Click to open the diff there.",
+            el("graph", name="agreement", progress=progress),
         ),
-        panel(
-            "timeline",
+        _panel(
             "Timeline",
-            "Each bar runs from a collective's begin to its end. Drag to zoom, double-click to go "
-            "back.",
+            "Each bar runs from a collective's begin to its end. Drag to zoom.",
+            el("graph", name="timeline", progress=progress),
         ),
         el(
             "div.two",
-            panel("rank_waiting", "Waiting by rank", straggler),
-            panel(
-                "site_waiting",
-                "Waiting by call site",
-                "Time beyond the quickest rank's, for an average rank.",
-            ),
-            panel("rank_bytes", "Bytes by rank", "The sizes of the tensors in its collectives."),
-            panel("site_bytes", "Bytes by call site", "For an average rank."),
+            _panel("Waiting by rank", straggler, _bars(measured.by_rank, "waiting_us", True)),
+            _panel("Waiting by call site", average, _bars(measured.by_site, "waiting_us", False)),
+            _panel("Bytes by rank", "The tensors' sizes.", _bars(measured.by_rank, "bytes", True)),
+            _panel("Bytes by call site", average, _bars(measured.by_site, "bytes", False)),
         ),
     )
     return page, drawn
+
+
+def _panel(title: str, caption: str, content: Element) -> Element:
+    return el("section.panel", el("h2", title), el("p.muted", caption), content, aria_label=title)
+
+
+def _bars(entries: Sequence[Cost], measure: str, are_ranks: bool) -> Element:
+    """Plain elements: each plotly figure would add a tenth of a second to the click."""
+    ordered = sorted(entries, key=lambda cost: -getattr(cost, measure))
+    shown = ordered[:_MOST_BARS]
+    if are_ranks:  # both extremes: the straggler is the one that waits least
+        ends = ordered[: _MOST_BARS // 2] + ordered[-_MOST_BARS // 2 :]
+        shown = ends if len(entries) > _MOST_BARS else list(entries)
+    values = [getattr(cost, measure) for cost in shown]
+    spell = wording.size if measure == "bytes" else wording.duration
+    largest = str(max(values, default=0) or 1)
+    cells = (
+        [
+            el("span", cost.name),
+            el("progress", value=str(value), max=largest, aria_hidden="true"),
+            el("span", spell(value)),
+        ]
+        for cost, value in zip(shown, values, strict=True)
+    )
+    return el(f"div.bars.{measure}", cells)
