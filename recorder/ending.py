@@ -42,6 +42,7 @@ def watch_exits() -> None:
         record_exit()
         real_hard_exit(status)
 
+    hard_exit.__module__ = "os"  # where pickle will look for it
     vars(sys)["exit"], vars(os)["_exit"] = exit_, hard_exit
 
 
