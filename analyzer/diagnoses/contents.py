@@ -46,13 +46,20 @@ def different_variables(a: Branch, x: Collective, b: Branch, y: Collective) -> C
             return Cause(
                 "variable_on_some_ranks", summary, advice.CREATE_EVERYWHERE, suspect=longer
             )
-    return Cause(
-        "variable_order",
-        f"The ranks create variables in a different order: {ours} on {a.who}, {theirs} on {b.who}.",
+    # When the job died here, what each side would have created next is not known.
+    how = "variables in a different order" if is_swap else "other variables, or in another order"
+    fix = (
         "each new variable is broadcast from the chief, in the order of creation. Create the "
         "same variables in the same order on every worker: iterate over sorted(names), never "
-        "over a set.",
+        "over a set."
     )
+    if any("/optimizers/" in frame.file for frame in x.origin.stack):
+        fix = (
+            "the optimizer makes variables of its own for each one that it trains. Freeze the "
+            "same layers, and give it the variables in the same order, on every worker."
+        )
+    summary = f"The ranks create {how}: {ours} on {a.who}, {theirs} on {b.who}."
+    return Cause("variable_order", summary, fix)
 
 
 def different_reads(a: Branch, x: Collective, b: Branch, y: Collective) -> Cause | None:

@@ -99,6 +99,10 @@ def _unequal_steps(long: Branch, row: Collective, short: Branch) -> Cause:
     more = long.times_run(origin, stop if short.row else len(long.lane.rows))
     fewer = short.times_run(origin, short.index)
     where = f"went on to {wording.cite(short.stack)}" if short.row else "exited"
+    parting = meaning.parting(short.stack, row.origin.stack)
+    if short.row and parting and wording.cite(short.stack) == wording.cite(row.origin.stack):
+        frame = short.stack[parting[0]]
+        where = f"went on to {wording.location(frame)} in {frame.function}"
     if long.trace.dropped or short.trace.dropped:  # each kept a stretch of its own length
         counts = f"{long.who} began another step"
     elif step.function:

@@ -128,6 +128,8 @@ def _whereabouts(trace: Trace) -> Stack:
 
 
 def _doing(trace: Trace, stack: Stack) -> str:
+    if stack and stack[-1].function == "quick_execute":
+        return "never began it; is running another TensorFlow op, or waiting for its input"
     if stack:
         return f"never began it; is in {stack[-1].function} ({wording.location(stack[-1])})"
     if trace.python_blocked:

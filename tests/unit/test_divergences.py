@@ -301,3 +301,22 @@ def test_a_caught_error_that_made_a_rank_skip_is_mentioned(job):
     finding = job.finding()
     assert blame(finding) == ("skipped_key", 100, (1,))
     assert "caught InvalidArgumentError" in finding.details[0]
+
+
+def test_other_slot_variables_point_to_frozen_layers_and_claim_no_reordering(job):
+    build = keras("build", "add_variable()")._replace(file="tf_keras/src/optimizers/adam.py")
+    for rank, name in zip(job.ranks(2), ("m/body", "m/head"), strict=True):
+        rank.create([10, build], name, finish=False)
+    finding = job.finding()
+    assert "other variables, or in another order" in finding.summary
+    assert "Freeze the same layers" in finding.help
+
+
+def test_unequal_steps_under_one_fit_line_say_where_in_keras_the_short_side_went(job):
+    step = [10, keras("fit", "train()")._replace(blocks=(LOOP,))]
+    long, short = job.ranks(2)
+    for rank in (long, short):
+        rank.steps(3, at=step)
+    long.step(step, finish=False)
+    short.begin([10, keras("fit", "metrics()")])
+    assert job.finding().summary.endswith("went on to training.py:1 in fit.")
