@@ -100,7 +100,7 @@ def _unequal_steps(long: Branch, row: Collective, short: Branch) -> Cause:
     fewer = short.times_run(origin, short.index)
     where = f"went on to {wording.cite(short.stack)}" if short.row else "exited"
     parting = meaning.parting(short.stack, row.origin.stack)
-    if short.row and parting and wording.cite(short.stack) == wording.cite(row.origin.stack):
+    if short.row and parting and parting[0] > wording.own_frames(short.stack)[-1]:
         frame = short.stack[parting[0]]
         where = f"went on to {wording.location(frame)} in {frame.function}"
     if long.trace.dropped or short.trace.dropped:  # each kept a stretch of its own length
