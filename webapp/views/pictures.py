@@ -62,7 +62,7 @@ def _panel(title: str, caption: str, content: Element) -> Element:
 
 
 def _bars(entries: Sequence[Cost], measure: str, are_ranks: bool) -> Element:
-    """Plain elements: each plotly figure would add a tenth of a second to the click."""
+    """Plain elements, which a screen reader can read and the browser draws at once."""
     ordered = sorted(entries, key=lambda cost: -getattr(cost, measure))
     shown = ordered[:_MOST_BARS]
     if are_ranks:  # both extremes: the straggler is the one that waits least
