@@ -27,6 +27,11 @@ _SAME_COLLECTIVES = (
     "some worker ran a collective that the others did not, or in another order, perhaps well "
     "before this one. Look for chief-only saves, metric reads or variables, and uneven shards."
 )
+STRATEGY_TOO_LATE = "Collective ops must be configured at program startup"
+BUILD_STRATEGY_FIRST = (
+    "build the strategy before any tensor, variable, dataset or model, also those that an "
+    "import makes."
+)
 
 
 @dataclass(frozen=True)
@@ -174,6 +179,15 @@ _DECODERS = [
                 "collective mismatched.",
                 "set TF_CONFIG, with every worker in it, before the strategy is built. For one "
                 "process, use MirroredStrategy or no strategy.",
+            ),
+        ),
+        (
+            STRATEGY_TOO_LATE,
+            _fixed(
+                SETUP,
+                "The strategy was built too late",
+                "This process had already run a TensorFlow op, and can no longer join a cluster.",
+                BUILD_STRATEGY_FIRST,
             ),
         ),
         (

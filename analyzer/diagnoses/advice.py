@@ -32,6 +32,10 @@ EQUAL_STEPS = (
     "count, or use strategy.experimental_distribute_dataset, which evens out the last steps. "
     "Decide an early stop from an all-reduced value."
 )
+EQUAL_EPOCHS = (
+    "every worker must run the same number of epochs. Give all of them the same epochs, "
+    "initial_epoch and callbacks, and set stop_training only from values that all of them share."
+)
 SAME_ORDER = (
     "every worker must run its collectives in the same order. Iterate over sorted names: "
     "sets, folder listings and dicts filled from them differ from process to process."

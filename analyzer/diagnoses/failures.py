@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tracediff.analyzer import symptoms, wording
+from tracediff.analyzer import logs, symptoms, wording
 from tracediff.analyzer.diagnoses import stalls
 from tracediff.analyzer.diagnoses.deaths import SIGNALS, Death, Manner, first_deaths
 from tracediff.analyzer.diagnoses.evidence import Evidence, fold, ranks_of, who
@@ -109,6 +109,9 @@ def _cause(death: Death, subject: str, is_everyone: bool) -> tuple[str, str, str
                 "pip install tf_keras, and write `import tf_keras as keras`. Keras 3 layers also "
                 "work in a custom loop.",
             )
+        if logs.STRATEGY_TOO_LATE in error.message:
+            summary = f"{subject} built the strategy after TensorFlow had started: {raised}."
+            return "local_error", summary, logs.BUILD_STRATEGY_FIRST
         if is_everyone:
             fix = "this is an ordinary error, not a distributed one. One worker should show it too."
             return "same_error_everywhere", f"Every rank raised the same {raised}.", fix

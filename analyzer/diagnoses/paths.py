@@ -110,6 +110,14 @@ def _unequal_steps(long: Branch, row: Collective, short: Branch) -> Cause:
             f"{long.who} began {wording.count(more, 'step')} and {short.who} only "
             f"{wording.count(fewer, 'step')} of {step.function}()"
         )
+    elif (fit_step := _step_of_earlier_epochs(long, row)) is not None:
+        steps = wording.count(short.times_run(fit_step, short.index), "step")
+        function = long.lane.rows.catalog.origins[fit_step].function
+        summary = (
+            f"After {steps} of {function}(), {long.who} began another epoch and "
+            f"{short.who} {where}."
+        )
+        return Cause("unequal_steps", summary, advice.EQUAL_EPOCHS)
     else:
         counts = (
             f"{long.who} came {wording.count(more, 'time')}, and {short.who} only "
@@ -128,6 +136,19 @@ def _next_step(long: Branch, short: Branch) -> int:
         if rows[index].origin.function and long.meanings[index] in short.meanings[: short.index]:
             return index
     return long.index
+
+
+def _step_of_earlier_epochs(long: Branch, row: Collective) -> int | None:
+    """The origin of fit's training step, if `row` is the reset that opens another epoch."""
+    if all(frame.function != "reset_metrics" for frame in row.origin.stack):
+        return None
+    epochs = {loop for loop in _loops(row.origin.stack) if loop[1] == "fit"}
+    rows = long.lane.rows
+    for number in dict.fromkeys(rows.origin[: long.index].tolist()):
+        origin = rows.catalog.origins[number]
+        if origin.function and epochs & _loops(origin.stack):
+            return int(number)
+    return None
 
 
 def _made_the_call(ran: Branch, row: Collective, other: Branch) -> bool:

@@ -101,20 +101,24 @@ def _creation(scope: _Scope) -> Label | None:
         or scope.get(constructor, "scope_name")
         or scope.get("initial_value_fn", "kwargs").get("name")
     )
-    return Label("create", (Member(str(name or "Variable").rstrip("/")),))
+    member = Member(str(name or "Variable").rstrip("/"))
+    return Label("create", (_with_metric_name(member, scope),))
 
 
 def _variable_access(scope: _Scope) -> Label | None:
     read = scope.outermost("reduce", "value", "distribute_lib.py")
     for purpose, variable in (("read", read), ("update", scope.get("merge_fn", "var"))):
         if isinstance(variable, distributed_values.DistributedVariable):
-            member = _member(variable)
-            # Every Keras metric calls its variables total and count.
-            for metric in (scope.get(name, "self") for name in ("result", "reset_state")):
-                if hasattr(type(metric), "update_state") and "/" not in member.name:
-                    member = member._replace(name=f"{metric.name}/{member.name}")
-            return Label(purpose, (member,))
+            return Label(purpose, (_with_metric_name(_member(variable), scope),))
     return None
+
+
+def _with_metric_name(member: Member, scope: _Scope) -> Member:
+    """Every Keras metric calls its variables total and count."""
+    for metric in (scope.get(name, "self") for name in ("add_weight", "result", "reset_state")):
+        if hasattr(type(metric), "update_state") and "/" not in member.name:
+            return member._replace(name=f"{metric.name}/{member.name}")
+    return member
 
 
 def _reduced_values(scope: _Scope) -> Label | None:

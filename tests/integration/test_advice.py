@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.advice]
 CHIEF = "strategy.cluster_resolver.task_id == 0"
 FIXES = {
     "slot_order": [("in order:", "in sorted(order):")],
+    "metric_order": [(", reverse=strategy.cluster_resolver.task_id == 1", "")],
     "chief_only_callback": [(f" if {CHIEF} else []", "")],
     "chief_only_checkpoint": [(f"if {CHIEF}:", "if True:")],
     "chief_only_metric_read": [

@@ -43,6 +43,7 @@ def test_a_healthy_job_computes_the_same_and_all_of_it_is_recorded(tmp_path, nam
     [
         "chief_only_metric_read",
         "one_function_two_callers",
+        "metric_order",
         "swapped_gradients",
         "sparse_on_one_worker",
         "uneven_shards",

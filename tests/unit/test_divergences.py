@@ -320,3 +320,21 @@ def test_unequal_steps_under_one_fit_line_say_where_in_keras_the_short_side_went
     long.step(step, finish=False)
     short.begin([10, keras("fit", "metrics()")])
     assert job.finding().summary.endswith("went on to training.py:1 in fit.")
+
+
+def test_one_more_epoch_of_fit_is_counted_in_training_steps(job):
+    epochs = Block(8, "for epoch in epochs", True)
+    reset = [10, keras("fit", "reset()")._replace(blocks=(epochs,)), keras("reset_metrics", "r()")]
+    step = [10, keras("fit", "train()")._replace(blocks=(epochs, LOOP))]
+    long, short = job.ranks(2)
+    for rank in (long, short):
+        rank.steps(4, at=step)
+        rank.reduce(reset)
+        rank.steps(4, at=step)
+    long.begin(reset)
+    short.exit()
+    finding = job.finding()
+    assert finding.summary == (
+        "After 8 steps of step(), rank 0 began another epoch and rank 1 exited."
+    )
+    assert "same number of epochs" in finding.help

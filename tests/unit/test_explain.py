@@ -42,6 +42,7 @@ def flat(result):
             "not a collective mismatch",
         ),
         (ABORT + "Out of range: End of sequence", "only relays that failure: End of sequence"),
+        ("RuntimeError: Collective ops must be configured at program startup", "built too late"),
         ("Epoch 1/10", "No collective error"),
     ],
 )

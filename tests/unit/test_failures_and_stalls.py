@@ -193,3 +193,12 @@ def test_a_blind_spot_or_a_missing_rank_rules_out_agreement(job):
     report = job.report()
     assert report.verdict == "inconclusive" and "no trace from rank 0" in report.notes[0]
     assert report.ranks[0].state == "missing"
+
+
+def test_a_strategy_built_after_the_first_op_is_told_to_come_first(job):
+    for rank in job.ranks(2, join=False):
+        rank.strategy(ready=False)
+        rank.error("RuntimeError", "Collective ops must be configured at program startup", at=3)
+        rank.exit()
+    assert outcome(job) == ("failed", ("local_error", None, ()))
+    assert job.finding().help.startswith("build the strategy before any tensor")
