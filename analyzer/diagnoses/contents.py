@@ -2,10 +2,13 @@
 
 import collections
 
+import numpy as np
+
 from tracediff.analyzer import meaning, wording
 from tracediff.analyzer.collectives import Collective
 from tracediff.analyzer.diagnoses import advice
 from tracediff.analyzer.diagnoses.forks import Branch, Cause
+from tracediff.recorder.descriptions import Member
 
 
 def sparse_against_dense(a: Branch, x: Collective, b: Branch, y: Collective) -> Cause | None:
@@ -68,9 +71,10 @@ def different_reads(a: Branch, x: Collective, b: Branch, y: Collective) -> Cause
         label.purpose in ("read", "update") for label in labels
     ) or not meaning.labels_conflict(*labels):
         return None
+    ours, theirs = _told_apart(a, x, b, y, 0)
     return Cause(
         "reordered_collectives",
-        f"From the same line, {a.who} reduced {_name(x)} and {b.who} reduced {_name(y)}.",
+        f"From the same line, {a.who} reduced {ours} and {b.who} reduced {theirs}.",
         advice.SAME_ORDER,
     )
 
@@ -90,10 +94,11 @@ def different_packs(a: Branch, x: Collective, b: Branch, y: Collective) -> Cause
         or len(keys[0]) == len(keys[1]) == 1
     ):
         at = next((i for i, (p, q) in enumerate(zip(*keys, strict=True)) if p != q), 0)
+        ours, theirs = _told_apart(a, x, b, y, at)
         return Cause(
             "pack_order",
-            f"The ranks send their {what} in a different order: {names[0][at]} of {a.who} "
-            f"is added to {names[1][at]} of {b.who}.",
+            f"The ranks send their {what} in a different order: {ours} of {a.who} "
+            f"is added to {theirs} of {b.who}.",
             f"TensorFlow joins {what} into one tensor and never checks their order. List the "
             "variables in the same order on every worker, for instance sorted by name.",
             shifts=False,
@@ -177,6 +182,26 @@ def _missing_from_pack(
         }:
             return a, b, site.label.members[0].name
     return None
+
+
+def _told_apart(a: Branch, x: Collective, b: Branch, y: Collective, at: int) -> list[str]:
+    """Each side's member at one position. Unnamed variables are all called Variable."""
+    labels = x.origin.label, y.origin.label
+    names = [wording.member_names(label)[at] for label in labels]
+    if names[0] != names[1]:
+        return names
+    births = (_birth(side, label.members[at]) for side, label in zip((a, b), labels, strict=True))
+    return [name + birth for name, birth in zip(names, births, strict=True)]
+
+
+def _birth(branch: Branch, member: Member) -> str:
+    rows = branch.lane.rows
+    creates = np.array([origin.label.purpose == "create" for origin in rows.catalog.origins])
+    for index in np.flatnonzero(creates[rows.origin[: branch.index]])[::-1].tolist():
+        if member.variable == f"{rows.group_key[index]}/{rows.instance_key[index]}":
+            row = rows[index]
+            return f" (created at {wording.cite(row.origin.stack)}, instance {row.instance_key})"
+    return ""
 
 
 def _created_later(branch: Branch) -> set[str]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from tensorflow.python.distribute import values as distributed_values
 from tensorflow.python.eager import backprop, context
+from tensorflow.python.framework import ops
 from tensorflow.python.framework import tensor as tensor_lib
 from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.util import nest
@@ -22,6 +23,8 @@ from tracediff.recorder import frames, session
 from tracediff.recorder.descriptions import Label, Member
 from tracediff.recorder.hooks.kinds import Origin
 from tracediff.recorder.hooks.patching import Function, wrap
+
+_MOST_OPS_BACK = 12
 
 
 class _WeakTable:
@@ -159,8 +162,27 @@ def _names(scope: _Scope, values: Sequence[Any]) -> tuple[str, list[Member]]:
     given = scope.outermost("all_reduce", "value", "distribute_lib.py")
     if isinstance(given, Mapping) and len(nest.flatten(given)) == len(values):
         return "values", [Member(path) for path, _ in nest.flatten_with_joined_string_paths(given)]
-    members = [_gradient_of.get(value) or Member() for value in values]
+    members = [_nearest_gradient(value) for value in values]
     return "gradients" if all(member.name for member in members) else "values", members
+
+
+def _nearest_gradient(value: Any) -> Member:
+    """The gradient that `value` is, or that a graph made it from by clipping, scaling or casts."""
+    level = [value]
+    for _ in range(_MOST_OPS_BACK):
+        if found := {member for tensor in level if (member := _gradient_of.get(tensor))}:
+            return found.pop() if len(found) == 1 else Member()
+        sources = {id(source): source for tensor in level for source in _alike_inputs(tensor)}
+        level = list(sources.values())[:_MOST_OPS_BACK]
+    return Member()
+
+
+def _alike_inputs(tensor: Any) -> list[Any]:
+    if not isinstance(tensor, ops.SymbolicTensor):
+        return []
+    if tensor.op.type == "IdentityN":
+        return [tensor.op.inputs[tensor.value_index]]
+    return [source for source in tensor.op.inputs if _shape(source) == _shape(tensor)]
 
 
 def mirrored_variable(value: Any) -> Any:

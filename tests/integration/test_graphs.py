@@ -111,7 +111,8 @@ def test_stacks_and_labels_cross_autograph_and_threads(recorded):
     ]
     assert described[0] == described[3] == (line_of("forward"), "MEAN", "")
     assert described[2] == (line_of("gradients"), "SUM", "gradients of left, right")
-    assert described[-1] == (line_of("gradients"), "SUM", "gradients of left")
+    assert described[-2] == (line_of("gradients"), "SUM", "gradients of left")
+    assert described[-1] == (line_of("clipped"), "SUM", "values far, near, near, [4]")
     assert line_of("called") in lines(rows[0]) and line_of("called") + 1 in lines(rows[3])
 
 

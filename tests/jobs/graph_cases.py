@@ -3,6 +3,7 @@
 Prints what each case gives, which must be the same with and without recording.
 """
 
+import functools
 import gc
 import hashlib
 import itertools
@@ -30,6 +31,11 @@ def reduce(value, key, size=1, group=50, how="Add", tokens=()):
         input=value, group_size=size, group_key=group, instance_key=key,
         ordering_token=list(tokens), merge_op=how, final_op="Id",
     )  # fmt: skip
+
+
+@functools.cache  # a second strategy would use the first one's keys again
+def mirrored():
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
 def on_both_devices(work):
@@ -112,7 +118,7 @@ def case_shapes_known_only_at_run_time():
 
 
 def case_strategy_gradients_and_merge_call():
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    strategy = mirrored()
     with strategy.scope():
         left, right = tf.Variable(ONES, name="left"), tf.Variable(ONES * 2, name="right")
 
@@ -125,6 +131,23 @@ def case_strategy_gradients_and_merge_call():
     graph = tf.function(lambda: strategy.run(replica))()  # called
     eager = strategy.run(replica)
     return strategy.experimental_local_results((graph, eager))
+
+
+def case_gradients_that_were_clipped_and_cast():
+    strategy = mirrored()
+    with strategy.scope():
+        near, far = tf.Variable(ONES, name="near"), tf.Variable(ONES * 2, name="far")
+
+    def replica():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(near * far)
+        first, second = tape.gradient(loss, [near, far])
+        together, _ = tf.clip_by_global_norm([second, first], 1.0)
+        alone = tf.cast(tf.cast(tf.clip_by_norm(first, 1.0), tf.float16), tf.float32)
+        values = [*together, alone, first + second]
+        return tf.distribute.get_replica_context().all_reduce("SUM", values)  # clipped
+
+    return strategy.experimental_local_results(tf.function(lambda: strategy.run(replica))())
 
 
 def case_saving_and_loading_a_function_traced_earlier():

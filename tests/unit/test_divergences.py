@@ -338,3 +338,15 @@ def test_one_more_epoch_of_fit_is_counted_in_training_steps(job):
         "After 8 steps of step(), rank 0 began another epoch and rank 1 exited."
     )
     assert "same number of epochs" in finding.help
+
+
+def test_variables_of_one_name_are_told_apart_by_where_they_were_created(job):
+    members = [Member("Variable", f"1/{key}", "4") for key in (100, 101)]
+    for rank, order in zip(job.ranks(2), (members, members[::-1]), strict=True):
+        rank.create(6, "Variable")
+        rank.create(7, "Variable")
+        rank.step(label=Label("gradients", tuple(order)))
+    assert job.finding().summary.endswith(
+        "Variable (created at train.py:6, instance 100) of rank 0 is added to "
+        "Variable (created at train.py:7, instance 101) of rank 1."
+    )
