@@ -41,7 +41,7 @@ _TIMED_CLICK = """async ([target, outcome]) => {
 
 def click_through(page: Page, address: str) -> None:
     rounds = []
-    for _ in range(3):
+    for _ in range(9):
         measured = []
         for _, target, outcome in CLICKS:
             time.sleep(1)  # as a person reads

@@ -134,6 +134,7 @@ def test_pictures_lead_to_the_diff_and_the_theme_switches(page, address):
     expect(page.locator(".js-plotly-plot")).to_have_count(2)
     expect(page.get_by_label("Bytes by rank")).to_contain_text(re.compile(r"rank 2\s*64 B"))
     agreement = page.get_by_label("Agreement")
+    expect(agreement.locator(".colours span").last).to_have_text("differs")
     expect(agreement.locator(".ytick text")).to_have_count(2)
     expect(agreement.locator(".ytick text", has_text="ranks 0-1, 3")).to_be_visible()
     area = agreement.locator(".nsewdrag").bounding_box()

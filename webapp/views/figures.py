@@ -19,6 +19,7 @@ from tracediff.webapp.views import focus
 Figure = dict[str, Any]
 
 # From Okabe and Ito's palette, which holds up under each kind of colour blindness.
+# dashboard.css has the same colours, for the keys.
 _BLUE, _SKY, _AMBER, _VERMILION, _GREY = "#0072b2", "#56b4e9", "#e69f00", "#d55e00", "#8c939d"
 _AGREES, _ABSENT, _OPEN, _DIFFERS = range(4)  # a bin shows its highest
 _STATES = (
@@ -27,7 +28,9 @@ _STATES = (
     ("never finished", "#f0e442"),
     ("differs", _VERMILION),
 )
-_BINS, _MOST_ROWS, _SPAN = 240, 16, 40
+_BINS, _MOST_ROWS, _SPAN, _MOST_SPANS = 240, 16, 40, 160
+_LETTER_PX = 8
+TIMELINE_RANKS = 8
 
 
 def agreement(traces: Sequence[Trace], culprits: Sequence[int]) -> Figure:
@@ -73,27 +76,17 @@ def agreement(traces: Sequence[Trace], culprits: Sequence[int]) -> Figure:
         xgap=1 if len(starts) < 120 else 0,
         ygap=4,
     )
-    keys = [
-        go.Scatter(
-            x=[None],
-            y=[heatmap.y[0]],
-            mode="markers",
-            name=name,
-            marker={"color": colour, "symbol": "square", "size": 12},
-        )
-        for name, colour in _STATES
-    ]
     axis = {"title": {"text": "collective"}, "showgrid": False, "tickformat": ",d"}
-    return _figure([heatmap, *keys], 100 + 30 * len(shown), xaxis=axis)
+    return _figure([heatmap], 76 + 30 * len(shown), xaxis=axis)
 
 
 def timeline(traces: Sequence[Trace], costs: Costs, at: str, culprits: Sequence[int]) -> Figure:
     rows = costs.reference.instances
-    centre = focus.find(rows, at)
-    stop = len(rows) if centre is None else min(centre + _SPAN // 4, len(rows))
-    window = slice(max(stop - _SPAN, 0), stop)
     notable = {*culprits[:4], costs.straggler}
-    chosen = sorted(traces, key=lambda trace: trace.rank not in notable)[: _MOST_ROWS // 2]
+    chosen = sorted(traces, key=lambda trace: trace.rank not in notable)[:TIMELINE_RANKS]
+    centre, length = focus.find(rows, at), min(_SPAN, _MOST_SPANS // len(chosen))
+    stop = len(rows) if centre is None else min(centre + length // 4, len(rows))
+    window = slice(max(stop - length, 0), stop)
     clocks = Clocks(traces)
     spans = []
     for trace in sorted(chosen, key=lambda trace: trace.rank):
@@ -164,7 +157,7 @@ def timeline(traces: Sequence[Trace], costs: Costs, at: str, culprits: Sequence[
     }
     return _figure(
         data,
-        100 + 34 * len(chosen),
+        76 + 34 * len(chosen),
         order,
         xaxis={"title": {"text": "ms"}},
         barmode="overlay",
@@ -196,26 +189,20 @@ def _text(text: str) -> str:
 def _figure(
     data: list[Any], height: int, yaxis: dict[str, Any] | None = None, **layout: Any
 ) -> Figure:
+    left = 16 + _LETTER_PX * max((len(label) for trace in data for label in trace.y), default=0)
     figure = go.Figure(
         data,
         go.Layout(
             template="none",
-            showlegend=True,
+            showlegend=False,
             height=height,
-            margin={"l": 10, "r": 10, "t": 30, "b": 44},
+            # Left to find its own margins, plotly draws everything several times.
+            margin={"l": left, "r": 36, "t": 6, "b": 44, "autoexpand": False},
             paper_bgcolor="rgba(0,0,0,0)",
             plot_bgcolor="rgba(0,0,0,0)",
             font={"family": "system-ui, sans-serif", "size": 12},
-            legend={
-                "orientation": "h",
-                "x": 0,
-                "y": 1,
-                "yanchor": "bottom",
-                "traceorder": "normal",
-            },
             yaxis={
                 "autorange": "reversed",
-                "automargin": True,
                 "ticksuffix": " ",
                 "type": "category",
                 "showgrid": False,

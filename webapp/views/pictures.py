@@ -34,16 +34,20 @@ def view(snapshot: Snapshot, selection: Selection) -> tuple[Element, dict[str, A
     if measured.straggler is not None and finding is None:
         straggler = f"Rank {measured.straggler} waits least: the others wait for this straggler."
     ranks, average = wording.count(len(traces), "rank"), "For an average rank."
+    is_everyone = len(traces) <= figures.TIMELINE_RANKS
+    selected = "" if is_everyone else f" Shows {figures.TIMELINE_RANKS} ranks, suspects included."
     page = el(
         "div.pictures",
         _panel(
             "Agreement",
             f"{ranks} against collectives, with like ranks folded. Click to open the diff there.",
+            _key("agrees", "not run", "never finished", "differs"),
             el("graph", name="agreement", progress=progress),
         ),
         _panel(
             "Timeline",
-            "Each bar runs from a collective's begin to its end. Drag to zoom.",
+            f"Each bar runs from a collective's begin to its end.{selected} Drag to zoom.",
+            _key(*(bars["name"] for bars in drawn["timeline"]["data"])),
             el("graph", name="timeline", progress=progress),
         ),
         el(
@@ -57,8 +61,13 @@ def view(snapshot: Snapshot, selection: Selection) -> tuple[Element, dict[str, A
     return page, drawn
 
 
-def _panel(title: str, caption: str, content: Element) -> Element:
+def _panel(title: str, caption: str, *content: Element) -> Element:
     return el("section.panel", el("h2", title), el("p.muted", caption), content, aria_label=title)
+
+
+def _key(*names: str) -> Element:
+    """plotly's own legend is slow to draw."""
+    return el("p.colours", (el("span", name, data_colour=name) for name in names))
 
 
 def _bars(entries: Sequence[Cost], measure: str, are_ranks: bool) -> Element:
