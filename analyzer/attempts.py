@@ -53,7 +53,10 @@ def _order(trace: Trace) -> tuple[int, int, str, int]:
 
 
 def _names(traces: Sequence[Trace]) -> str:
-    return wording.listing(sorted(wording.file_name(trace.name) for trace in traces))
+    names = [wording.file_name(trace.name) for trace in traces]
+    if len(set(names)) < len(names):  # each job's folder has a rank0.pb
+        names = ["/".join(trace.name.replace("\\", "/").split("/")[-2:]) for trace in traces]
+    return wording.listing(sorted(names))
 
 
 def _span(traces: Sequence[Trace]) -> tuple[int, int]:

@@ -39,6 +39,10 @@ _PATTERNS = (
         r"|collective ops already aborted",
     ),
 )
+_TASK = r"/job:([\w-]+)/replica:\d+/task:(\d{1,9})"
+_LOST_TASKS = re.compile(
+    rf"stopped sending heartbeats\):(?:\s+{_TASK})+|remote target {_TASK} .*\s+:UNAVAILABLE"
+)
 _CONNECTION_ERRORS = ("UnavailableError", "AbortedError", "CancelledError")
 _CLEAN_UP = 32  # collectives that an except or finally block may get through
 _END_OF_DATA = ("OutOfRangeError", "StopIteration")
@@ -61,6 +65,13 @@ def first_of(trace: Trace, *wanted: Symptom) -> Error | None:
 
 def first_from_peers(trace: Trace) -> Error | None:
     return first_of(trace, Symptom.MISMATCH, Symptom.TIMEOUT, Symptom.PEER_LOST, Symptom.RELAYED)
+
+
+def ranks_named_lost(trace: Trace, error: Error) -> set[int]:
+    """The peers that TensorFlow's message says have stopped answering."""
+    found = _LOST_TASKS.search(error.message)
+    tasks = re.findall(_TASK, found[0]) if found else ()
+    return {trace.cluster._replace(task_type=job, task_index=int(n)).rank for job, n in tasks}
 
 
 def finished_untroubled(trace: Trace) -> bool:

@@ -8,7 +8,7 @@ from tracediff.analyzer.diagnoses.deaths import SIGNALS, Death, Manner, first_de
 from tracediff.analyzer.diagnoses.evidence import Evidence, fold, ranks_of, who
 from tracediff.analyzer.report import Finding, Side, Verdict
 from tracediff.analyzer.symptoms import Symptom
-from tracediff.analyzer.trace import Error
+from tracediff.analyzer.trace import Error, Trace
 from tracediff.recorder.descriptions import Stack
 
 ERROR_KINDS = ("local_error", "same_error_everywhere", "keras3_fit")
@@ -35,12 +35,26 @@ def any_failure(evidence: Evidence) -> Iterator[Finding]:
         return
     mismatched = [pair for pair in aborted if symptoms.classify(pair[1]) == Symptom.MISMATCH]
     traces, error = [trace for trace, _ in mismatched or aborted], (mismatched or aborted)[0][1]
+    lost = () if mismatched else _lost_unseen(evidence, aborted)
     if mismatched:
         kind, headline = "unseen_mismatch", "TensorFlow reported a mismatch"
         summary = (
             f"{who(traces)} failed with a mismatch that is not among the recorded collectives."
         )
         fix = "the cause is in a rank or a collective that was not seen. The notes say which."
+    elif lost:
+        kind, headline = (
+            "peer_lost",
+            wording.sentence(f"contact with {wording.ranks(lost)} was lost"),
+        )
+        summary = (
+            f"{wording.ranks(lost)} stopped answering. {wording.verb(lost, 'Its', 'Their')} last "
+            "records are missing, so the traces can't tell why."
+        )
+        fix = (
+            "read that worker's log, or its pod's status: an eviction, the out-of-memory killer "
+            "or the network. If it exited normally, it ran fewer collectives than its peers."
+        )
     else:
         kind, headline = "peer_lost", "A worker was lost"
         summary = f"{who(traces)} lost contact with a peer, and these traces do not show why."
@@ -49,7 +63,17 @@ def any_failure(evidence: Evidence) -> Iterator[Finding]:
             "hosts. A worker that finishes while others still need it looks like this too."
         )
     side = Side(ranks_of(traces), state=_error_text(error), stack=error.stack)
-    yield Finding(kind, Verdict.FAILED, headline, wording.sentence(summary), fix, (side,))
+    yield Finding(kind, Verdict.FAILED, headline, wording.sentence(summary), fix, (side,), lost)
+
+
+def _lost_unseen(evidence: Evidence, aborted: list[tuple[Trace, Error]]) -> tuple[int, ...]:
+    """Whom the first complaint names, if their traces are missing or were shipped too early.
+
+    Later complaints also name the ranks that the first loss brought down.
+    """
+    trace, error = min(aborted, key=lambda pair: evidence.clocks.at(pair[0], pair[1].time_us))
+    unseen = {*evidence.run.missing_ranks, *(t.rank for t in evidence.outdated if not t.has_ended)}
+    return tuple(sorted(symptoms.ranks_named_lost(trace, error) & unseen))
 
 
 def _explain(evidence: Evidence, deaths: list[Death]) -> Finding:

@@ -202,3 +202,37 @@ def test_a_strategy_built_after_the_first_op_is_told_to_come_first(job):
         rank.exit()
     assert outcome(job) == ("failed", ("local_error", None, ()))
     assert job.finding().help.startswith("build the strategy before any tensor")
+
+
+def unreachable(task):
+    return (
+        f"Collective ops is aborted by: Stream removed\nAdditional GRPC error information from "
+        f"remote target /job:worker/replica:0/task:{task} while calling "
+        "/tensorflow.WorkerService/RecvBuf:\n:UNAVAILABLE:Stream removed"
+    )
+
+
+@pytest.mark.parametrize("has_trace", [True, False])
+@pytest.mark.parametrize(
+    "message",
+    [unreachable(1), "unhealthy (stopped sending heartbeats):\n/job:worker/replica:0/task:1\nThe"],
+)
+def test_a_vanished_pod_is_named_though_the_end_of_its_trace_is_lost(job, message, has_trace):
+    chief, gone, witness, late_witness = job.ranks(4)
+    for rank in (chief, gone):
+        rank.step()
+    for rank, seconds, text in ((witness, 10, message), (late_witness, 20, unreachable(0))):
+        rank.steps(3)
+        rank.live(seconds)
+        rank.error("UnavailableError", text)
+    if not has_trace:
+        gone.path.unlink()
+    assert outcome(job) == ("failed", ("peer_lost", None, (1,)))
+    assert "can't tell why" in job.finding().summary
+
+
+def test_a_cut_network_blames_neither_side(job):
+    for rank in job.ranks(2):
+        rank.step()
+        rank.error("UnavailableError", unreachable(1 - rank.rank))
+    assert outcome(job) == ("failed", ("peer_lost", None, ()))

@@ -1,5 +1,5 @@
 import pytest
-from builder import cluster
+from builder import Job, cluster
 
 from tracediff.analyzer import InputError, load
 from tracediff.recorder.cluster import Cluster, parse_tf_config
@@ -126,6 +126,13 @@ def test_the_latest_attempt_in_a_folder_is_taken(job, port):
     report = job.report()
     assert report.verdict == "agree"
     assert "latest attempt; 2 earlier traces left out" in report.notes[0]
+
+
+def test_traces_left_out_are_named_by_folder_where_their_names_repeat(tmp_path):
+    for number in range(3):
+        Job(tmp_path / f"job{number}").healthy(start=100 * number)
+    (note,) = load(tmp_path).diagnose().notes
+    assert note.endswith("job0/rank0.pb, job0/rank1.pb, job1/rank0.pb, job1/rank1.pb.")
 
 
 def test_a_restart_in_which_one_rank_is_missing_does_not_borrow_its_old_trace(job):
