@@ -80,3 +80,15 @@ def test_the_hook_the_command_and_the_data_are_installed(tmp_path, source, way):
         == 1
     )
     assert "query_bias_m" in (elsewhere / "a.html").read_text()
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="numpy 1 has no build for this Python")
+def test_pip_leaves_the_numpy_and_protobuf_of_an_old_tensorflow_alone(tmp_path, source):
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env" / "bin" / "python"
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
+    run(*install, "numpy==1.26.4", "protobuf==4.25.*", cwd=tmp_path)
+    run(*install, "--dry-run", "--report", "plan.json", source, cwd=tmp_path)
+    plan = json.loads((tmp_path / "plan.json").read_text(encoding="utf-8"))
+    names = {item["metadata"]["name"] for item in plan["install"]}
+    assert names & {"numpy", "protobuf", "pandas"} == {"pandas"}
