@@ -121,7 +121,10 @@ def _inside_graph(message: str, outer: Stack) -> Stack:
     definitions = _DEFINITION.split(message)
     found = _GRAPH_FRAME.findall(definitions[1]) if definitions[1:] else []
     found = found or _TRACING_FRAME.findall(message)
-    stack = frames.describe_positions((file, int(line), name) for file, line, name in found[::-1])
+    stack = frames.describe_positions(
+        (file, int(line), "<lambda>" if name == "None" else name)  # as AutoGraph calls one
+        for file, line, name in found[::-1]
+    )
     # The op's stack starts at the call that traced it, which need not be this one.
     callers = {(frame.file, frame.function) for frame in outer}
     return tuple(itertools.dropwhile(lambda f: (f.file, f.function) in callers, stack))

@@ -1,11 +1,10 @@
 """The background thread: heartbeats, stall records, the size cap and late write errors."""
 
 import os
-import sys
 import threading
 import time
 
-from tracediff.recorder import frames, session, wire
+from tracediff.recorder import frames, session, threads, wire
 from tracediff.recorder.cluster import from_tf_config
 from tracediff.recorder.compaction import Compactor
 from tracediff.recorder.recording import Recording, text
@@ -67,12 +66,12 @@ class _Monitor:
     def _record_stall(self, idle_seconds: float) -> None:
         recording = self._recording
         names = {thread.ident: thread.name for thread in threading.enumerate()}
-        tops = sys._current_frames()
+        tops = threads.top_frames()
         del tops[threading.get_ident()]
         trainer = recording.training_thread
         if trainer not in tops:
             trainer = threading.main_thread().ident or 0
-        threads = [
+        stacks = [
             {
                 "name": text(names.get(ident, "unnamed")),
                 "stack": recording.stack(frames.describe(frames.walk(tops[ident]), whole=True)),
@@ -80,5 +79,5 @@ class _Monitor:
             }
             for ident in sorted(tops, key=lambda ident: ident != trainer)[:_MOST_THREADS]
         ]
-        recording.write(stall={"idle_us": int(idle_seconds * 1e6), "threads": threads})
+        recording.write(stall={"idle_us": int(idle_seconds * 1e6), "threads": stacks})
         recording.sink.seal()

@@ -12,7 +12,7 @@ from tensorflow.python.distribute import cross_device_ops, mirrored_run
 from tensorflow.python.eager.polymorphic_function import atomic_function
 from tensorflow.python.util import traceback_utils
 
-from tracediff.recorder import errors, frames, session
+from tracediff.recorder import errors, frames, session, threads
 from tracediff.recorder.hooks.patching import Function, wrap
 from tracediff.recorder.recording import Recording
 
@@ -58,10 +58,9 @@ def record_raised(error: BaseException, in_collective: bool = False) -> None:
 def note_asker(recording: Recording, logical: Sequence[FrameType]) -> None:
     """Note which thread asked for a collective, and whether it is handling an exception."""
     ident, error = threading.get_ident(), sys.exc_info()[1]
-    for other, top in sys._current_frames().items():
+    for other, top in threads.top_frames().items():
         if other != ident and any(frame is logical[-1] for frame in frames.walk(top)):
-            handled: Any = sys._current_exceptions().get(other)  # a triple before Python 3.12
-            ident, error = other, error or (handled[1] if isinstance(handled, tuple) else handled)
+            ident, error = other, error or threads.handled_error(other)
             break
     recording.training_thread = ident
     if error is not None:
@@ -77,7 +76,7 @@ def _follow(top: FrameType | None, thread: threading.Thread | None) -> Iterator[
         name = frame.f_code.co_name
         if name == _RUN_REPLICAS and (replicas := frame.f_locals.get("threads")):
             # We are in a merge_call, which the first replica thread is waiting for.
-            yield from frames.walk(sys._current_frames().get(replicas[0].ident))
+            yield from frames.walk(threads.top_frames().get(replicas[0].ident))
         yield frame
         if name == "thread_fn" and (values := frame.f_locals.get("values_by_device")):
             waiter = _waiting_in(
@@ -96,7 +95,7 @@ def _waiting_in(
     function: str, variable: str, is_ours: Callable[..., bool]
 ) -> tuple[FrameType, threading.Thread | None] | None:
     """The thread that handed us this work. It is blocked, so its frames hold still."""
-    for ident, top in sys._current_frames().items():
+    for ident, top in threads.top_frames().items():
         for frame in frames.walk(top):
             if frame.f_code.co_name == function and is_ours(frame.f_locals.get(variable, ())):
                 return frame, next((t for t in threading.enumerate() if t.ident == ident), None)

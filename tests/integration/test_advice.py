@@ -22,9 +22,7 @@ FIXES = {
         ("\n\n\n@tf.function", "\nweights.sort(key=lambda v: v.name)\n@tf.function")
     ],
     "reduce_op_differs": [('["SUM", "MEAN"][rank]', '"SUM"')],
-    "sparse_on_one_worker": [
-        ("apply(gradients,", "apply([tf.convert_to_tensor(g) for g in gradients],")
-    ],
+    "sparse_on_one_worker": [("zip(gradients,", "zip(map(tf.convert_to_tensor, gradients),")],
     "restore_on_chief_only": [
         ('f"disk_of_node{rank}"', '"disk_of_node0"'),
         (

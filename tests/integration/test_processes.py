@@ -201,3 +201,20 @@ def test_a_notebook_starts_recording_and_its_cells_are_cited(tmp_path, imported_
         if "ipython-input" in f.file
     ]
     assert cited == [(2, "tf.function(reduce)(5)"), (3, "return tf.raw_ops.Collect")]
+
+
+def test_a_garbage_collection_inside_the_hooks_hangs_nothing(tmp_path):
+    done = python(JOBS / "busy_collector.py", folder=tmp_path)
+    assert results(done.stdout) == ["RESULT [2.0, 2.0] True", "RESULT False"]
+    assert recorded_keys(tmp_path) == started_kernels(done.stderr) != {}
+
+
+def test_an_error_while_tracing_a_lambda_lists_each_frame_once(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        f"{REDUCE}reduce(1)\ndef inner():\n    return tf.missing\ntf.function(lambda: inner())()\n"
+    )
+    python(script, folder=tmp_path / "traces")
+    stack = load(tmp_path / "traces").traces[0].fatal_error.stack
+    own = [frame.function for frame in stack if frame.file == str(script)]
+    assert own == ["<module>", "<lambda>", "inner"]
