@@ -66,18 +66,18 @@ class _Monitor:
     def _record_stall(self, idle_seconds: float) -> None:
         recording = self._recording
         names = {thread.ident: thread.name for thread in threading.enumerate()}
-        tops = threads.top_frames()
-        del tops[threading.get_ident()]
+        stacks = threads.stacks()
+        del stacks[threading.get_ident()]
         trainer = recording.training_thread
-        if trainer not in tops:
+        if trainer not in stacks:
             trainer = threading.main_thread().ident or 0
-        stacks = [
+        described = [
             {
                 "name": text(names.get(ident, "unnamed")),
-                "stack": recording.stack(frames.describe(frames.walk(tops[ident]), whole=True)),
+                "stack": recording.stack(frames.describe(stacks[ident], whole=True)),
                 "trains": ident == trainer,
             }
-            for ident in sorted(tops, key=lambda ident: ident != trainer)[:_MOST_THREADS]
+            for ident in sorted(stacks, key=lambda ident: ident != trainer)[:_MOST_THREADS]
         ]
-        recording.write(stall={"idle_us": int(idle_seconds * 1e6), "threads": stacks})
+        recording.write(stall={"idle_us": int(idle_seconds * 1e6), "threads": described})
         recording.sink.seal()

@@ -41,7 +41,7 @@ def install() -> None:
 
 def logical_frames() -> list[FrameType]:
     """Innermost first, as if strategy.run and merge_call were plain calls."""
-    return list(_follow(sys._getframe(1), threading.current_thread()))
+    return list(_follow(frames.walk(sys._getframe(1)), threading.current_thread()))
 
 
 def within_function(logical: Iterable[FrameType]) -> list[FrameType]:
@@ -58,8 +58,8 @@ def record_raised(error: BaseException, in_collective: bool = False) -> None:
 def note_asker(recording: Recording, logical: Sequence[FrameType]) -> None:
     """Note which thread asked for a collective, and whether it is handling an exception."""
     ident, error = threading.get_ident(), sys.exc_info()[1]
-    for other, top in threads.top_frames().items():
-        if other != ident and any(frame is logical[-1] for frame in frames.walk(top)):
+    for other, stack in threads.stacks().items():
+        if other != ident and logical[-1] in stack:
             ident, error = other, error or threads.handled_error(other)
             break
     recording.training_thread = ident
@@ -71,14 +71,14 @@ def is_replica_thread(thread: threading.Thread) -> bool:
     return type(thread).__name__ == "_MirroredReplicaThread"
 
 
-def _follow(top: FrameType | None, thread: threading.Thread | None) -> Iterator[FrameType]:
-    for frame in frames.walk(top):
+def _follow(stack: Iterable[FrameType], thread: threading.Thread | None) -> Iterator[FrameType]:
+    for frame in stack:
         name = frame.f_code.co_name
-        if name == _RUN_REPLICAS and (replicas := frame.f_locals.get("threads")):
+        if name == _RUN_REPLICAS and (replicas := threads.local_variable(frame, "threads")):
             # We are in a merge_call, which the first replica thread is waiting for.
-            yield from frames.walk(threads.top_frames().get(replicas[0].ident))
+            yield from threads.stacks().get(replicas[0].ident, ())
         yield frame
-        if name == "thread_fn" and (values := frame.f_locals.get("values_by_device")):
+        if name == "thread_fn" and (values := threads.local_variable(frame, "values_by_device")):
             waiter = _waiting_in(
                 _REDUCE_ON_POOL, "values_by_device", lambda v, ours=values: v is ours
             )
@@ -88,17 +88,20 @@ def _follow(top: FrameType | None, thread: threading.Thread | None) -> Iterator[
     if thread and is_replica_thread(thread):
         waiter = _waiting_in(_RUN_REPLICAS, "threads", lambda replicas: thread in replicas)
         if waiter:
-            yield from _follow(waiter[0].f_back, waiter[1])
+            yield from _follow(waiter[0][1:], waiter[1])
 
 
 def _waiting_in(
     function: str, variable: str, is_ours: Callable[..., bool]
-) -> tuple[FrameType, threading.Thread | None] | None:
+) -> tuple[list[FrameType], threading.Thread | None] | None:
     """The thread that handed us this work. It is blocked, so its frames hold still."""
-    for ident, top in threads.top_frames().items():
-        for frame in frames.walk(top):
-            if frame.f_code.co_name == function and is_ours(frame.f_locals.get(variable, ())):
-                return frame, next((t for t in threading.enumerate() if t.ident == ident), None)
+    for ident, stack in threads.stacks().items():
+        for depth, frame in enumerate(stack):
+            if frame.f_code.co_name == function and is_ours(
+                threads.local_variable(frame, variable) or ()
+            ):
+                thread = next((t for t in threading.enumerate() if t.ident == ident), None)
+                return stack[depth:], thread
     return None
 
 

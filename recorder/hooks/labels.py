@@ -19,7 +19,7 @@ from tensorflow.python.framework import tensor as tensor_lib
 from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.util import nest
 
-from tracediff.recorder import frames, session
+from tracediff.recorder import frames, session, threads
 from tracediff.recorder.descriptions import Label, Member
 from tracediff.recorder.hooks.kinds import Origin
 from tracediff.recorder.hooks.patching import Function, wrap
@@ -81,12 +81,12 @@ class _Scope:
 
     def get(self, function: str, variable: str) -> Any:
         frame = self._frames.get(function)
-        return frame.f_locals.get(variable) if frame else None
+        return threads.local_variable(frame, variable) if frame else None
 
     def outermost(self, function: str, variable: str, file: str) -> Any:
         for frame in reversed(self._logical):
             if frame.f_code.co_name == function and frame.f_code.co_filename.endswith(file):
-                return frame.f_locals.get(variable)
+                return threads.local_variable(frame, variable)
         return None
 
 

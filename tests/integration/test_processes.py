@@ -218,3 +218,8 @@ def test_an_error_while_tracing_a_lambda_lists_each_frame_once(tmp_path):
     stack = load(tmp_path / "traces").traces[0].fatal_error.stack
     own = [frame.function for frame in stack if frame.file == str(script)]
     assert own == ["<module>", "<lambda>", "inner"]
+
+
+def test_reading_the_stack_of_a_running_thread_crashes_nothing():
+    done = python(JOBS / "moving_threads.py")
+    assert (done.returncode, results(done.stdout)) == (0, ["RESULT {'_bootstrap'}"])
