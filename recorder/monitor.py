@@ -65,7 +65,6 @@ class _Monitor:
 
     def _record_stall(self, idle_seconds: float) -> None:
         recording = self._recording
-        names = {thread.ident: thread.name for thread in threading.enumerate()}
         stacks = threads.stacks()
         del stacks[threading.get_ident()]
         trainer = recording.training_thread
@@ -73,7 +72,7 @@ class _Monitor:
             trainer = threading.main_thread().ident or 0
         described = [
             {
-                "name": text(names.get(ident, "unnamed")),
+                "name": text(getattr(threads.by_ident(ident), "name", "unnamed")),
                 "stack": recording.stack(frames.describe(stacks[ident], whole=True)),
                 "trains": ident == trainer,
             }

@@ -10,6 +10,7 @@ import gc
 import itertools
 import operator
 import sys
+import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -19,6 +20,12 @@ def stacks() -> dict[int, list[FrameType]]:
     """Each thread's frames, innermost first."""
     tops = _undisturbed(sys._current_frames)  # noqa: TID251
     return {ident: _undisturbed(list, _outward(top)) for ident, top in tops.items()}
+
+
+def by_ident(ident: int) -> threading.Thread | None:
+    """threading.enumerate holds a lock on which a thread pool's finalizer can deadlock."""
+    thread: threading.Thread | None = vars(threading)["_active"].get(ident)
+    return thread
 
 
 def handled_error(ident: int) -> BaseException | None:

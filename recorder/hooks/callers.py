@@ -100,8 +100,7 @@ def _waiting_in(
             if frame.f_code.co_name == function and is_ours(
                 threads.local_variable(frame, variable) or ()
             ):
-                thread = next((t for t in threading.enumerate() if t.ident == ident), None)
-                return stack[depth:], thread
+                return stack[depth:], threads.by_ident(ident)
     return None
 
 

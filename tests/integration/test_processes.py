@@ -205,7 +205,7 @@ def test_a_notebook_starts_recording_and_its_cells_are_cited(tmp_path, imported_
 
 def test_a_garbage_collection_inside_the_hooks_hangs_nothing(tmp_path):
     done = python(JOBS / "busy_collector.py", folder=tmp_path)
-    assert results(done.stdout) == ["RESULT [2.0, 2.0] True", "RESULT False"]
+    assert results(done.stdout) == ["RESULT [2.0, 2.0] True False", "RESULT False"]
     assert recorded_keys(tmp_path) == started_kernels(done.stderr) != {}
 
 
