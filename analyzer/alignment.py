@@ -178,7 +178,7 @@ class Comparison:
 
     def _creations(self) -> Iterator[tuple[int, str, str]]:
         a, b = self.first.rows, self.second.rows
-        creates = np.array([o.label.purpose == "create" for o in a.catalog.origins])
+        creates = a.catalog.creations()
         for row in np.flatnonzero(creates[a.origin] & (self.partner >= 0)).tolist():
             ours, theirs = (
                 a.catalog.origins[i].label for i in (a.origin[row], b.origin[self.partner[row]])

@@ -71,6 +71,10 @@ class Catalog:
             self.origins.append(Origin(site, function, stack, place))
         return self._origin_ids[key]
 
+    def creations(self) -> Array:
+        """For each origin id, whether it is the broadcast that creates a variable."""
+        return np.array([origin.label.purpose == "create" for origin in self.origins], bool)
+
     # Each of these maps origin ids to numbers that are equal where the thing named is.
 
     @property

@@ -196,7 +196,7 @@ def _told_apart(a: Branch, x: Collective, b: Branch, y: Collective, at: int) -> 
 
 def _birth(branch: Branch, member: Member) -> str:
     rows = branch.lane.rows
-    creates = np.array([origin.label.purpose == "create" for origin in rows.catalog.origins])
+    creates = rows.catalog.creations()
     for index in np.flatnonzero(creates[rows.origin[: branch.index]])[::-1].tolist():
         if member.variable == f"{rows.group_key[index]}/{rows.instance_key[index]}":
             row = rows[index]

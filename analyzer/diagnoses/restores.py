@@ -22,7 +22,7 @@ def first_unequal_restore(evidence: Evidence, group: Group) -> UnequalRestore | 
     """Restores count where the restored weights are next used: all must have the same by then."""
     if not any(restore.path for lane in group.lanes for restore in lane.trace.restores):
         return None
-    creates = np.array([o.label.purpose == "create" for o in evidence.run.catalog.origins])
+    creates = evidence.run.catalog.creations()
     by_use: dict[int, dict[Lane, list[Restore]]] = {}
     for lane in group.lanes:
         uses = np.flatnonzero(~creates[lane.rows.origin])
