@@ -28,6 +28,7 @@ _STATES = (
     ("never finished", "#f0e442"),
     ("differs", _VERMILION),
 )
+STATE_NAMES = tuple(name for name, _ in _STATES)
 _BINS, _MOST_ROWS, _SPAN, _MOST_SPANS = 240, 16, 40, 160
 _LETTER_PX = 8
 TIMELINE_RANKS = 8
@@ -61,7 +62,7 @@ def agreement(traces: Sequence[Trace], culprits: Sequence[int]) -> Figure:
         customdata=[names] * len(shown),
         text=[
             [
-                f"{_STATES[s][0]}, from instance {f.instance_key}"
+                f"{STATE_NAMES[s]}, from instance {f.instance_key}"
                 for s, f in zip(row, firsts, strict=True)
             ]
             for row, _ in shown
@@ -84,9 +85,9 @@ def timeline(traces: Sequence[Trace], costs: Costs, at: str, culprits: Sequence[
     rows = costs.reference.instances
     notable = {*culprits[:4], costs.straggler}
     chosen = sorted(traces, key=lambda trace: trace.rank not in notable)[:TIMELINE_RANKS]
-    centre, length = focus.find(rows, at), min(_SPAN, _MOST_SPANS // len(chosen))
-    stop = len(rows) if centre is None else min(centre + length // 4, len(rows))
-    window = slice(max(stop - length, 0), stop)
+    centre, width = focus.find(rows, at), min(_SPAN, _MOST_SPANS // len(chosen))
+    stop = len(rows) if centre is None else min(centre + width // 4, len(rows))
+    window = slice(max(stop - width, 0), stop)
     clocks = Clocks(traces)
     spans = []
     for trace in sorted(chosen, key=lambda trace: trace.rank):

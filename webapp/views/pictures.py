@@ -41,7 +41,7 @@ def view(snapshot: Snapshot, selection: Selection) -> tuple[Element, dict[str, A
         _panel(
             "Agreement",
             f"{ranks} against collectives, with like ranks folded. Click to open the diff there.",
-            _key("agrees", "not run", "never finished", "differs"),
+            _key(*figures.STATE_NAMES),
             el("graph", name="agreement", progress=progress),
         ),
         _panel(
