@@ -58,10 +58,11 @@ def record_raised(error: BaseException, in_collective: bool = False) -> None:
 def note_asker(recording: Recording, logical: Sequence[FrameType]) -> None:
     """Note which thread asked for a collective, and whether it is handling an exception."""
     ident, error = threading.get_ident(), sys.exc_info()[1]
-    for other, stack in threads.stacks().items():
-        if other != ident and logical[-1] in stack:
-            ident, error = other, error or threads.handled_error(other)
-            break
+    if logical[-1] not in frames.walk(sys._getframe(1)):
+        for other, stack in threads.stacks().items():
+            if logical[-1] in stack:
+                ident, error = other, error or threads.handled_error(other)
+                break
     recording.training_thread = ident
     if error is not None:
         errors.record(recording, error, errors.HANDLING)
