@@ -39,9 +39,9 @@ class EditableWithHook(editable_wheel):
 
 # Loaded with ctypes, so it links nothing of Python's or TensorFlow's.
 PROBE = Extension(
-    "tracediff.recorder._probe",
-    sources=["recorder/native/sink.c", "recorder/native/kernels.c"],
-    depends=["recorder/native/sink.h"],
+    "tracediff.recorder.writing._probe",
+    sources=["recorder/writing/native/sink.c", "recorder/writing/native/kernels.c"],
+    depends=["recorder/writing/native/sink.h"],
     extra_compile_args=["-O2", "-pthread"],
     libraries=["dl", "pthread"],
     py_limited_api=True,

@@ -10,7 +10,7 @@ from tracediff.analyzer import meaning, symptoms
 from tracediff.analyzer.catalog import Array, Origin
 from tracediff.analyzer.collectives import UNFINISHED, Collectives, match
 from tracediff.analyzer.trace import Trace
-from tracediff.recorder.descriptions import Frame
+from tracediff.recorder.format.definitions import Frame
 
 _MOST_MISMATCHES = 8
 

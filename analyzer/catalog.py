@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracediff.analyzer import meaning
-from tracediff.recorder.descriptions import Label, Site, Stack
+from tracediff.recorder.format.definitions import Label, Site, Stack
 
 T = TypeVar("T", bound=Hashable)
 Array = NDArray[Any]

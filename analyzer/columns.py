@@ -8,7 +8,7 @@ import numpy as np
 from tracediff.analyzer.catalog import Array, Catalog
 from tracediff.analyzer.collectives import UNFINISHED, Collectives, mix
 from tracediff.recorder import trace_pb2
-from tracediff.recorder.descriptions import Site, Stack
+from tracediff.recorder.format.definitions import Site, Stack
 
 _FIELDS = {
     "begins": (

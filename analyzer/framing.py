@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tracediff.analyzer import limits
 from tracediff.analyzer.limits import EmptyTrace, InputError, NotATrace
-from tracediff.recorder import wire
+from tracediff.recorder.format import wire
 
 _RECORD_TAGS = {kind << 3 | 2 for kind in (wire.BEGINS, wire.ENDS, wire.CALLS, wire.EVENTS)}
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Iterable
 
 from tracediff.analyzer.wording import file_name
-from tracediff.recorder.descriptions import Frame, Label, Member, Owner, Site, Stack
+from tracediff.recorder.format.definitions import Frame, Label, Member, Owner, Site, Stack
 
 Place = tuple[tuple[str, str, int, str], ...]
 

@@ -12,9 +12,10 @@ from tracediff.analyzer.catalog import Catalog
 from tracediff.analyzer.columns import Columns, Inconsistent
 from tracediff.analyzer.limits import EmptyTrace, OverLimit
 from tracediff.analyzer.sources import UNPACKING_ERRORS
-from tracediff.recorder import trace_pb2, wire
-from tracediff.recorder.cluster import Cluster
-from tracediff.recorder.descriptions import Block, Frame, Label, Member, Owner, Site, Stack
+from tracediff.recorder import trace_pb2
+from tracediff.recorder.format import wire
+from tracediff.recorder.format.cluster import Cluster
+from tracediff.recorder.format.definitions import Block, Frame, Label, Member, Owner, Site, Stack
 
 T = TypeVar("T")
 _BLOCK_BYTES = 1 << 20

@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracediff.recorder.descriptions import Stack
+from tracediff.recorder.format.definitions import Stack
 
 
 class Verdict(str, enum.Enum):

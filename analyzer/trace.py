@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from tracediff.analyzer.catalog import Array
 from tracediff.analyzer.collectives import Collectives
-from tracediff.recorder.cluster import Cluster
-from tracediff.recorder.descriptions import Site, Stack
-from tracediff.recorder.settings import DEFAULT_STALL_SECONDS
+from tracediff.recorder.format.cluster import Cluster
+from tracediff.recorder.format.definitions import Site, Stack
+from tracediff.recorder.format.wire import DEFAULT_STALL_SECONDS
 
 
 @dataclass(frozen=True)

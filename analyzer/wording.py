@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
-from tracediff.recorder.descriptions import Frame, Label, Owner, Stack
+from tracediff.recorder.format.definitions import Frame, Label, Owner, Stack
 
 _MOST_RANGES = 8
 _MOST_NAMES = 4

@@ -16,7 +16,8 @@ import atheris
 with atheris.instrument_imports(include=["tracediff"]):
     from tracediff.analyzer import InputError, costs, diagnoses, diffs, load  # noqa: F401
     from tracediff.analyzer.renderers import html, perfetto, table, text
-    from tracediff.recorder import trace_pb2, wire
+    from tracediff.recorder import trace_pb2
+    from tracediff.recorder.format import wire
 
 PEERS = sorted((Path(__file__).parent.parent / "sample_traces").glob("*/rank0.pb"))
 SCRATCH = Path(tempfile.mkdtemp())

@@ -8,11 +8,12 @@ import os
 import tempfile
 from pathlib import Path
 
-from tracediff.recorder import trace_pb2, tracefile
-from tracediff.recorder.cluster import Cluster
-from tracediff.recorder.descriptions import Block, Frame, Label, Member, Site
-from tracediff.recorder.recording import Recording
-from tracediff.recorder.sink import Keys, PythonSink
+from tracediff.recorder import trace_pb2
+from tracediff.recorder.format.cluster import Cluster
+from tracediff.recorder.format.definitions import Block, Frame, Label, Member, Site
+from tracediff.recorder.writing import tracefile
+from tracediff.recorder.writing.recording import Recording
+from tracediff.recorder.writing.sink import Keys, PythonSink
 
 SITES = 50
 FAULTS = ("last-shape", "early-extra", "none")

@@ -11,9 +11,9 @@ import click
 
 from tracediff.analyzer import InputError, load
 from tracediff.analyzer.wording import printable
-from tracediff.recorder.cluster import Cluster, from_tf_config, parse_tf_config
-from tracediff.recorder.proxies import proxy_for
-from tracediff.recorder.settings import read_settings
+from tracediff.recorder.format.cluster import Cluster, from_tf_config, parse_tf_config
+from tracediff.recorder.process.proxies import proxy_for
+from tracediff.recorder.process.settings import read_settings
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
 Check = tuple[str, str, str]  # outcome, subject, what was found

@@ -10,7 +10,7 @@ import click
 
 from tracediff.analyzer import logs, wording
 from tracediff.cli import terminal
-from tracediff.recorder.wire import MAGIC
+from tracediff.recorder.format.wire import MAGIC
 
 _MOST_OF_A_TITLE = 2
 _HOW_TO_RECORD = """\

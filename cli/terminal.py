@@ -66,7 +66,7 @@ def finish(report: Report, as_json: bool, html: Path | None, verbose: bool) -> N
 
 @contextlib.contextmanager
 def output_file(path: Path) -> Iterator[IO[str]]:
-    from tracediff.recorder.wire import MAGIC
+    from tracediff.recorder.format.wire import MAGIC
 
     try:
         if path.is_file():

@@ -12,6 +12,6 @@ def start(directory: "str | os.PathLike[str]") -> None:
     Call it before or after importing TensorFlow, but before building the strategy.
     Later calls change nothing.
     """
-    from tracediff.recorder import startup
+    from . import startup
 
     startup.arm(os.path.abspath(os.path.expanduser(directory)))

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
-    from tracediff.recorder.cluster import Cluster
-    from tracediff.recorder.recording import Recording
-    from tracediff.recorder.sink import Sink
+    from .format.cluster import Cluster
+    from .writing.recording import Recording
+    from .writing.sink import Sink
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,15 +24,16 @@ failed = False
 probe_kind = "python"  # the hooks say "c" once its ops are registered
 current: Recording | None = None
 missing_hooks: list[str] = []
+start_unix_us = start_monotonic_ns = 0
+startup_tf_config: str | None = None
 
 _lock = _thread.RLock()
-_start_unix_us = _start_monotonic_ns = 0
-_startup_tf_config: str | None = None
+_open: Callable[[Cluster | None], Recording]
 
 
-def arm(trace_directory: str) -> None:
-    global directory
-    directory = trace_directory
+def arm(trace_directory: str, opener: Callable[[Cluster | None], Recording]) -> None:
+    global directory, _open
+    directory, _open = trace_directory, opener
     _note_start()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
@@ -80,10 +81,7 @@ def give_up(error: Exception) -> None:
         reason = f"internal error, {error!r}"
     warn(f"recording stopped ({reason}). The job goes on.")
     if current is not None:
-        from tracediff.recorder import tracefile
-
-        current.sink.stop()
-        tracefile.mark_gave_up(current.sink.path)
+        current.give_up()
 
 
 def raise_write_error(sink: Sink) -> None:
@@ -100,9 +98,9 @@ def warn(message: str) -> None:
 
 
 def _note_start() -> None:
-    global _start_unix_us, _start_monotonic_ns, _startup_tf_config
-    _start_unix_us, _start_monotonic_ns = time.time_ns() // 1000, time.monotonic_ns()
-    _startup_tf_config = os.environ.get("TF_CONFIG")
+    global start_unix_us, start_monotonic_ns, startup_tf_config
+    start_unix_us, start_monotonic_ns = time.time_ns() // 1000, time.monotonic_ns()
+    startup_tf_config = os.environ.get("TF_CONFIG")
 
 
 def _after_fork() -> None:
@@ -112,33 +110,3 @@ def _after_fork() -> None:
         current.sink.forget()
     current, _lock = None, _thread.RLock()
     _note_start()
-
-
-def _open(cluster: Cluster | None) -> Recording:
-    from tracediff.recorder import ending, monitor, native_sink, tracefile
-    from tracediff.recorder.cluster import from_tf_config
-    from tracediff.recorder.identity import describe_process
-    from tracediff.recorder.recording import Recording
-    from tracediff.recorder.settings import read_settings
-    from tracediff.recorder.sink import PythonSink
-
-    if cluster is None:
-        cluster = from_tf_config(os.environ.get("TF_CONFIG"))
-    role = "".join(filter(str.isalnum, cluster.task_type))
-    stem = f"rank{cluster.rank}" if cluster.trains else f"{role}{cluster.task_index}"
-    descriptor, path = tracefile.create(directory, stem)
-    origin = _start_monotonic_ns
-    sink: Sink
-    if library := native_sink.library():
-        sink = native_sink.NativeSink(library, descriptor, path, origin)
-    else:
-        sink = PythonSink(descriptor, path, lambda: (time.monotonic_ns() - origin) // 1000)
-    at_startup = from_tf_config(_startup_tf_config)
-    opened = Recording(sink, describe_process(cluster, at_startup, _start_unix_us, probe_kind))
-    for what in missing_hooks:
-        opened.blind_spot(what)
-    if isinstance(sink, native_sink.NativeSink):
-        sink.watch()
-    ending.watch_exits()
-    monitor.start(opened, read_settings(warn), _startup_tf_config)
-    return opened

@@ -8,9 +8,14 @@ import atexit
 import os
 import sys
 from types import ModuleType, TracebackType
+from typing import TYPE_CHECKING
 
-from tracediff.recorder import session
-from tracediff.recorder.imports import when_imported
+from . import session
+from .imports import when_imported
+
+if TYPE_CHECKING:
+    from .format.cluster import Cluster
+    from .writing.recording import Recording
 
 
 def arm(directory: str) -> None:
@@ -18,11 +23,17 @@ def arm(directory: str) -> None:
         if directory != session.directory:
             session.warn(f"already recording to {session.directory}; {directory} is not used")
         return
-    session.arm(directory)
+    session.arm(directory, _open)
     _watch_exceptions()
     atexit.register(_at_exit)
     when_imported("tensorflow", _hook_tensorflow)
     when_imported("ray.train.v2._internal.execution.worker_group.thread_runner", _hook_ray)
+
+
+def _open(cluster: "Cluster | None") -> "Recording":
+    from .process.opening import open_recording
+
+    return open_recording(cluster)
 
 
 def _watch_exceptions() -> None:
@@ -43,9 +54,9 @@ def _watch_exceptions() -> None:
 def _record_uncaught(error: BaseException) -> str | None:
     if not session.is_open() and not os.environ.get("TF_CONFIG"):
         return None
-    from tracediff.recorder import ending
+    from .process import exits
 
-    return ending.record_uncaught(error)
+    return exits.record_uncaught(error)
 
 
 @session.guarded
@@ -55,20 +66,20 @@ def _at_exit() -> None:
     if error is not None and (advice := _record_uncaught(error)):
         session.warn(advice)
     if session.is_open():
-        from tracediff.recorder import ending
+        from .process import exits
 
-        ending.record_exit()
+        exits.record_exit()
 
 
 @session.guarded
 def _hook_tensorflow(module: ModuleType) -> None:
-    from tracediff.recorder import hooks
+    from . import tensorflow
 
-    hooks.install()
+    tensorflow.install()
 
 
 @session.guarded
 def _hook_ray(module: ModuleType) -> None:
-    from tracediff.recorder import ending
+    from . import ray
 
-    ending.watch_ray_training(module)
+    ray.watch_training(module)

@@ -17,7 +17,8 @@ from google.protobuf.message import Message
 
 from tracediff.analyzer import load
 from tracediff.cli.workers import local_workers
-from tracediff.recorder import trace_pb2, wire
+from tracediff.recorder import trace_pb2
+from tracediff.recorder.format import wire
 
 if sys.version_info >= (3, 11):
     import tomllib

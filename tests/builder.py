@@ -4,11 +4,12 @@ import os
 from pathlib import Path
 
 from tracediff.analyzer import load
-from tracediff.recorder import trace_pb2, tracefile
-from tracediff.recorder.cluster import Cluster
-from tracediff.recorder.descriptions import Block, Frame, Label, Member, Owner, Site
-from tracediff.recorder.recording import Recording
-from tracediff.recorder.sink import Keys, PythonSink
+from tracediff.recorder import trace_pb2
+from tracediff.recorder.format.cluster import Cluster
+from tracediff.recorder.format.definitions import Block, Frame, Label, Member, Owner, Site
+from tracediff.recorder.writing import tracefile
+from tracediff.recorder.writing.recording import Recording
+from tracediff.recorder.writing.sink import Keys, PythonSink
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_traces"

@@ -10,7 +10,7 @@ import requests
 
 from tracediff.analyzer import sources, wording
 from tracediff.analyzer.limits import InputError
-from tracediff.recorder import wire
+from tracediff.recorder.format import wire
 
 _TIMEOUTS = 5, 120  # to connect, and between bytes
 _MOST_APPENDED = 8 * 2**20

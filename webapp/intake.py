@@ -14,7 +14,7 @@ from tracediff.analyzer.catalog import Catalog
 from tracediff.analyzer.limits import InputError, NotATrace, OverLimit
 from tracediff.analyzer.loader import is_worth_naming
 from tracediff.analyzer.reader import TraceReader
-from tracediff.recorder import wire
+from tracediff.recorder.format import wire
 from tracediff.webapp.store import Store, StoreError
 
 MOST_UPLOAD_BYTES = 2 * 2**30

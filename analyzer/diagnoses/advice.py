@@ -1,7 +1,7 @@
 """What to do about a collective that only some ranks run."""
 
 from tracediff.analyzer.catalog import Origin
-from tracediff.recorder.descriptions import Owner
+from tracediff.recorder.format.definitions import Owner
 
 CREATE_EVERYWHERE = (
     "creating a variable in the strategy's scope is a broadcast. Create it on every worker, "

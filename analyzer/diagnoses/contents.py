@@ -8,7 +8,7 @@ from tracediff.analyzer import meaning, wording
 from tracediff.analyzer.collectives import Collective
 from tracediff.analyzer.diagnoses import advice
 from tracediff.analyzer.diagnoses.forks import Branch, Cause
-from tracediff.recorder.descriptions import Member
+from tracediff.recorder.format.definitions import Member
 
 
 def sparse_against_dense(a: Branch, x: Collective, b: Branch, y: Collective) -> Cause | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tracediff.analyzer import symptoms
 from tracediff.analyzer.diagnoses.evidence import Evidence
 from tracediff.analyzer.trace import Error, Fate, Trace
-from tracediff.recorder import wire
+from tracediff.recorder.format import wire
 
 # Linux's numbers, whatever system reads the trace.
 SIGNALS = {1: "SIGHUP", 2: "SIGINT", 3: "SIGQUIT", 4: "SIGILL", 6: "SIGABRT", 7: "SIGBUS"}

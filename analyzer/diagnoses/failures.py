@@ -9,7 +9,7 @@ from tracediff.analyzer.diagnoses.evidence import Evidence, fold, ranks_of, who
 from tracediff.analyzer.report import Finding, Side, Verdict
 from tracediff.analyzer.symptoms import Symptom
 from tracediff.analyzer.trace import Error, Trace
-from tracediff.recorder.descriptions import Stack
+from tracediff.recorder.format.definitions import Stack
 
 ERROR_KINDS = ("local_error", "same_error_everywhere", "keras3_fit")
 _KERAS_LOOPS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch")

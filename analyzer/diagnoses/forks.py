@@ -11,7 +11,7 @@ from tracediff.analyzer.catalog import Array
 from tracediff.analyzer.collectives import Collective, match
 from tracediff.analyzer.diagnoses.evidence import Group, fold, ranks_of
 from tracediff.analyzer.trace import Trace
-from tracediff.recorder.descriptions import Stack
+from tracediff.recorder.format.definitions import Stack
 
 _MOST_MERGED = 12
 

@@ -13,7 +13,7 @@ from tracediff.analyzer import meaning, symptoms, wording
 from tracediff.analyzer.collectives import Collective
 from tracediff.analyzer.diagnoses import advice
 from tracediff.analyzer.diagnoses.forks import Branch, Cause
-from tracediff.recorder.descriptions import Block, Frame, Owner, Stack
+from tracediff.recorder.format.definitions import Block, Frame, Owner, Stack
 
 _LOOKAHEAD = 2000
 _CONFIRMING = 16

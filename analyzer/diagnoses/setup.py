@@ -7,7 +7,7 @@ from tracediff.analyzer.diagnoses.evidence import Evidence, fold, minority, rank
 from tracediff.analyzer.report import Finding, Side, Verdict
 from tracediff.analyzer.symptoms import Symptom
 from tracediff.analyzer.trace import Trace
-from tracediff.recorder.cluster import Cluster
+from tracediff.recorder.format.cluster import Cluster
 
 # What unequal communication options look like. Where the job ran well, they are only a note.
 FOLLOW_FROM_OPTIONS = (

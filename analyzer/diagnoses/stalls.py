@@ -6,8 +6,8 @@ from tracediff.analyzer import meaning, symptoms, wording
 from tracediff.analyzer.diagnoses.evidence import Evidence, Wait, fold, ranks_of, who
 from tracediff.analyzer.report import Finding, Side, Verdict
 from tracediff.analyzer.trace import Trace
-from tracediff.recorder import wire
-from tracediff.recorder.descriptions import Owner, Stack
+from tracediff.recorder.format import wire
+from tracediff.recorder.format.definitions import Owner, Stack
 
 
 def hung_since(evidence: Evidence) -> int | None:

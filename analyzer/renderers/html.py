@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tracediff.analyzer import wording
 from tracediff.analyzer.renderers.markup import Child, Element, el, to_html
 from tracediff.analyzer.report import Finding, RankSummary, Report, Side, Verdict
-from tracediff.recorder.descriptions import Frame, Owner, Stack
+from tracediff.recorder.format.definitions import Frame, Owner, Stack
 
 _MOST_SIDES, _MOST_MEMBERS, _MOST_RANK_ROWS = 4, 100, 64
 _SIGNS = {Verdict.AGREE: "\N{CHECK MARK}", Verdict.INCONCLUSIVE: "?"}

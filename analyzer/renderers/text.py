@@ -11,7 +11,7 @@ from rich.text import Text
 from tracediff.analyzer import meaning, wording
 from tracediff.analyzer.report import Finding, Report, Side, Verdict
 from tracediff.analyzer.wording import printable
-from tracediff.recorder.descriptions import Frame
+from tracediff.recorder.format.definitions import Frame
 
 _MOST_SIDES, _MOST_FRAMES, _MOST_NOTES = 4, 5, 6
 _MOST_SOURCE_LINES = 2

@@ -9,7 +9,7 @@ from builder import SAMPLES, line
 from playwright.sync_api import expect, sync_playwright
 from real import dashboard
 
-from tracediff.recorder.descriptions import Label, Member
+from tracediff.recorder.format.definitions import Label, Member
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=30_000)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 WORKER = json.dumps({"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 1}})
 SURVEY = """
 import importlib.resources, importlib.util
-from tracediff.recorder import native_sink
+from tracediff.recorder.writing import native_sink
 from tracediff.webapp.app import create_app
 files = importlib.resources.files
 assert not importlib.util.find_spec("recorder")

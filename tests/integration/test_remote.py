@@ -10,7 +10,7 @@ import requests
 from builder import SAMPLES
 from real import TRACEDIFF, background, dashboard, environment, wait_until
 
-from tracediff.recorder.compaction import Compactor
+from tracediff.recorder.writing.compaction import Compactor
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import itertools
 import threading
 import time
 
-from tracediff.recorder import threads
+from tracediff.recorder.stacks import threads
 
 
 def narrow(depth):

@@ -1,6 +1,6 @@
 import pytest
 
-from tracediff.recorder.blocks import enclosing_blocks, statement_start
+from tracediff.recorder.stacks.blocks import enclosing_blocks, statement_start
 
 SOURCE = """\
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import pytest
 from builder import SAMPLES, cluster, line
 
 from tracediff.analyzer import load
-from tracediff.recorder.descriptions import Label, Member
+from tracediff.recorder.format.definitions import Label, Member
 
 HOSTILE = "=cmd()\x1b]0;x\x07\x9b\u202e<img src=x onerror=alert(1)>[/bold]"
 

@@ -1,7 +1,7 @@
 import pytest
 from builder import LOOP, cluster, gradients, keras, line, under
 
-from tracediff.recorder.descriptions import Block, Label, Member
+from tracediff.recorder.format.definitions import Block, Label, Member
 
 CHIEF_ONLY = line(12, LOOP, under("if is_chief"))
 

@@ -1,7 +1,7 @@
 import pytest
 from builder import cluster
 
-from tracediff.recorder import tracefile
+from tracediff.recorder.writing import tracefile
 
 
 def waiting_for_rank_1(job, size=2, **fields):

@@ -16,8 +16,9 @@ from tracediff.analyzer import InputError, limits, load
 from tracediff.analyzer.loader import Loader
 from tracediff.analyzer.renderers import table
 from tracediff.analyzer.renderers.text import to_text
-from tracediff.recorder import trace_pb2, wire
-from tracediff.recorder.compaction import Compactor
+from tracediff.recorder import trace_pb2
+from tracediff.recorder.format import wire
+from tracediff.recorder.writing.compaction import Compactor
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,8 @@ import pytest
 from builder import Job, cluster
 
 from tracediff.analyzer import InputError, load
-from tracediff.recorder.cluster import Cluster, parse_tf_config
-from tracediff.recorder.proxies import proxy_for
+from tracediff.recorder.format.cluster import Cluster, parse_tf_config
+from tracediff.recorder.process.proxies import proxy_for
 
 
 def stuck_joining(job, cluster, **fields):

@@ -1,0 +1,79 @@
+"""The cluster as one process sees it, and the rank that follows from it."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .. import trace_pb2
+
+TRAINING_JOBS = ("chief", "master", "worker")  # in rank order
+
+
+class Cluster(NamedTuple):
+    jobs: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    task_type: str = ""
+    task_index: int = 0
+
+    @property
+    def workers(self) -> tuple[str, ...]:
+        """The addresses of the tasks that train, by rank."""
+        jobs = dict(self.jobs)
+        return sum((jobs.get(name, ()) for name in TRAINING_JOBS), ())
+
+    @property
+    def size(self) -> int:
+        return sum(len(addresses) for name, addresses in self.jobs if name in TRAINING_JOBS)
+
+    @property
+    def trains(self) -> bool:
+        """False for an evaluator or a parameter server, which join no collective."""
+        return not self.task_type or self.task_type in TRAINING_JOBS
+
+    @property
+    def rank(self) -> int:
+        if not self.jobs:
+            return 0
+        if not self.trains:
+            return self.size + self.task_index
+        earlier = TRAINING_JOBS[: TRAINING_JOBS.index(self.task_type or "chief")]
+        return sum(len(dict(self.jobs).get(name, ())) for name in earlier) + self.task_index
+
+    @property
+    def task(self) -> str:
+        return f"{self.task_type}:{self.task_index}" if self.task_type else ""
+
+    def message(self) -> trace_pb2.Cluster:
+        jobs = [trace_pb2.Cluster.Job(name=name, addresses=a) for name, a in self.jobs]
+        return trace_pb2.Cluster(jobs=jobs, task_type=self.task_type, task_index=self.task_index)
+
+
+def make_cluster(jobs: Mapping[str, Any], task_type: object, task_index: Any) -> Cluster:
+    def addresses(tasks: Any) -> tuple[str, ...]:
+        if isinstance(tasks, Mapping):  # a sparse job, by task index
+            tasks = [tasks[index] for index in sorted(tasks, key=int)]
+        if isinstance(tasks, str):
+            raise TypeError("a job must list its addresses")
+        return tuple(map(str, tasks))
+
+    listed = tuple(sorted((str(name), addresses(tasks)) for name, tasks in jobs.items()))
+    index = int(task_index or 0)
+    if not 0 <= index < 2**31:
+        raise ValueError(f"task index {index} is out of range")
+    return Cluster(listed, str(task_type or ""), index)
+
+
+def parse_tf_config(value: str | None) -> Cluster:
+    """Raises ValueError on what TensorFlow would refuse too."""
+    try:
+        config = json.loads(value or "{}")
+        task = config.get("task") or {}
+        return make_cluster(config.get("cluster") or {}, task.get("type"), task.get("index"))
+    except (AttributeError, TypeError) as error:
+        raise ValueError(f"not a cluster and a task: {error}") from None
+
+
+def from_tf_config(value: str | None) -> Cluster:
+    try:
+        return parse_tf_config(value)
+    except ValueError:
+        return Cluster()

@@ -1,0 +1,56 @@
+"""The bytes of a trace file that protobuf's classes do not write for us."""
+
+import struct
+
+FORMAT_VERSION = 1
+MAGIC = b"\x0a\x09tracediff"
+PREAMBLE = MAGIC + bytes([0x10, FORMAT_VERSION, 0x18, 0])
+VERSION_OFFSET = len(MAGIC) + 1
+GAVE_UP_OFFSET = len(PREAMBLE) - 1
+
+BEGINS, ENDS, CALLS, EVENTS, SYNCS = 4, 5, 6, 7, 8
+TIME_US, SEQ = 14, 15
+
+DEFAULT_STALL_SECONDS = 60.0  # where a trace's header names no other
+
+STRETCH_BYTES = 16384
+# Not valid UTF-8, so no string in a trace can hold it.
+SYNC_MARK = b"\x19\xff\xf5tdsyn\xfe"
+_SYNC = struct.Struct("<3sIcQ9s")
+SYNC_BYTES = _SYNC.size
+
+
+def varint(value: int) -> bytes:
+    value &= 0xFFFF_FFFF_FFFF_FFFF
+    encoded = bytearray()
+    while value > 127:
+        encoded.append(value & 127 | 128)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
+
+
+def field(number: int, value: int) -> bytes:
+    return bytes([number << 3]) + varint(value)
+
+
+def record(kind: int, body: bytes, seq: int, time_us: int | None = None) -> bytes:
+    if time_us is not None:
+        body += field(TIME_US, time_us)
+    body += field(SEQ, seq)
+    return bytes([kind << 3 | 2]) + varint(len(body)) + body
+
+
+def sync(crc: int, last_seq: int) -> bytes:
+    return _SYNC.pack(b"\x42\x17\x0d", crc, b"\x11", last_seq, SYNC_MARK)
+
+
+def read_sync(data: bytes, end: int) -> tuple[int, int]:
+    """The CRC and last seq of the Sync record that ends at `end`."""
+    _, crc, _, last_seq, _ = _SYNC.unpack_from(data, end - SYNC_BYTES)
+    return crc, last_seq
+
+
+def heartbeat_interval(idle_seconds: float) -> float:
+    """Heartbeats thin out, or a hang of days would push the collectives out of a capped trace."""
+    return min(max(idle_seconds / 20, 1.0), 60.0)

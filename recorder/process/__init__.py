@@ -1,0 +1,1 @@
+"""The process around the job: who it is, whether it lives, and how it ends."""

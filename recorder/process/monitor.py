@@ -1,0 +1,84 @@
+"""The background thread: heartbeats, stall records, the size cap and late write errors."""
+
+import os
+import threading
+import time
+
+from .. import session
+from ..format import wire
+from ..format.cluster import from_tf_config
+from ..stacks import frames, threads
+from ..writing.compaction import Compactor
+from ..writing.recording import Recording, text
+from .settings import Settings
+
+_FASTEST_BYTES_PER_SECOND = 8e6
+_MOST_THREADS = 64
+_monitor: "_Monitor | None" = None
+
+
+def start(recording: Recording, settings: Settings, startup_tf_config: str | None) -> None:
+    global _monitor
+    _monitor = _Monitor(recording, settings, startup_tf_config)
+    threading.Thread(target=session.guarded(_monitor.run), name="tracediff", daemon=True).start()
+
+
+def record_tf_config_change() -> None:
+    if _monitor:
+        _monitor.record_tf_config_change()
+
+
+class _Monitor:
+    def __init__(self, recording: Recording, settings: Settings, tf_config: str | None) -> None:
+        self._recording = recording
+        self._settings = settings
+        self._tf_config = tf_config
+        self._compactor = Compactor(recording, settings.max_bytes)
+
+    def run(self) -> None:
+        sink = self._recording.sink
+        progress = sink.progress
+        active_at = beat_at = time.monotonic()
+        stall_after = self._settings.stall_seconds
+        while not session.failed:
+            until_full = self._compactor.room / _FASTEST_BYTES_PER_SECOND
+            time.sleep(max(min(0.5, self._settings.stall_seconds / 4, until_full), 0.005))
+            session.raise_write_error(sink)
+            self.record_tf_config_change()
+            now = time.monotonic()
+            if sink.progress != progress:
+                progress, active_at, beat_at = sink.progress, now, now
+                stall_after = self._settings.stall_seconds
+            idle = now - active_at
+            if idle >= stall_after:
+                self._record_stall(idle)
+                stall_after = 2 * idle
+            elif now - beat_at >= wire.heartbeat_interval(idle):
+                self._recording.write(heartbeat={})
+                beat_at = now
+            if self._compactor.room <= 0:
+                self._compactor.compact()
+
+    def record_tf_config_change(self) -> None:
+        value = os.environ.get("TF_CONFIG")
+        if value != self._tf_config:
+            self._tf_config = value
+            self._recording.write_lasting(tf_config_changed=from_tf_config(value).message())
+
+    def _record_stall(self, idle_seconds: float) -> None:
+        recording = self._recording
+        stacks = threads.stacks()
+        del stacks[threading.get_ident()]
+        trainer = recording.training_thread
+        if trainer not in stacks:
+            trainer = threading.main_thread().ident or 0
+        described = [
+            {
+                "name": text(getattr(threads.by_ident(ident), "name", "unnamed")),
+                "stack": recording.stack(frames.describe(stacks[ident], whole=True)),
+                "trains": ident == trainer,
+            }
+            for ident in sorted(stacks, key=lambda ident: ident != trainer)[:_MOST_THREADS]
+        ]
+        recording.write(stall={"idle_us": int(idle_seconds * 1e6), "threads": described})
+        recording.sink.seal()

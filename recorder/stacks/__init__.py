@@ -1,0 +1,1 @@
+"""Python stacks, as a trace holds them."""

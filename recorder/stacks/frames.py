@@ -1,0 +1,107 @@
+"""Turning Python's frames into a stack that reads without the code."""
+
+import functools
+import linecache
+import os
+import re
+from collections.abc import Iterable, Iterator
+from types import FrameType
+
+from ..format.definitions import Frame, Owner, Stack
+from .blocks import enclosing_blocks, statement_start
+
+Position = tuple[str, int, str]  # file, line, function
+
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_DEEPEST = 200
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)|.*/(tensorflow/(?:python|dtensor)/.*)")
+_FRAMEWORK = re.compile(
+    r"(tensorflow|tensorflow_estimator|keras|tf_keras|absl|ray|click|IPython|ipykernel"
+    r"|ipykernel_launcher|tornado|traitlets|_pytest|pluggy)[/.]"
+)
+# These differ between a function's first call and its later ones, and tell a reader nothing.
+_PLUMBING = re.compile(
+    r"tensorflow/python/(eager|autograph|framework|util|ops|trackable|client)/"
+    r"|tensorflow/python/distribute/(?!input_lib|failure_handling)"
+    r"|(tf_)?keras/src/utils/traceback_utils"
+)
+_GENERATED = "__autograph_generated_file"
+_GENERATED_BLOCK = re.compile(r"(if_body|else_body|loop_body|loop_test|extra_test|<lambda>)")
+
+# AutoGraph's generated file -> its line -> where that came from.
+source_maps: dict[str, dict[int, Position]] = {}
+
+
+def walk(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def describe(frames: Iterable[FrameType], whole: bool = False) -> Stack:
+    """`frames` come innermost first. Unless `whole`, only what tells collectives apart is kept."""
+    positions = ((f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames)
+    return describe_positions(positions, whole)
+
+
+def describe_positions(positions: Iterable[Position], whole: bool = False) -> Stack:
+    stack: list[Frame] = []
+    inside_block_of = ""
+    for file, line, function in positions:
+        if _GENERATED in file:
+            origin = source_maps.get(file, {}).get(line)
+            # AutoGraph makes a function of each `if` and loop. Its innermost line stands for all.
+            repeated = inside_block_of == file
+            is_block = _GENERATED_BLOCK.match(function) and (origin or repeated)
+            inside_block_of = file if is_block else ""
+            if origin is None or repeated:
+                continue
+            file, line, function = _at_statement_start(origin)
+        short_file, owner, is_plumbing = _classify(file)
+        if short_file and (whole or not is_plumbing):
+            stack.append(_frame(file, short_file, line, function, owner))
+            if len(stack) == _DEEPEST:
+                break
+    return tuple(reversed(stack))
+
+
+@functools.lru_cache(maxsize=4096)
+def _at_statement_start(origin: Position) -> Position:
+    """AutoGraph maps a statement of several lines to whichever starts furthest to the left."""
+    file, line, function = origin
+    return (
+        origin if function == "<lambda>" else (file, statement_start(_lines(file), line), function)
+    )
+
+
+def _lines(file: str) -> list[str]:
+    try:
+        return linecache.getlines(file)
+    except Exception:  # an undecodable file, or a loader that misbehaves
+        return []
+
+
+@functools.lru_cache(maxsize=4096)
+def _classify(file: str) -> tuple[str, Owner, bool]:
+    """A file's name in the trace (none for our own), whose it is, and whether it is plumbing."""
+    if file.startswith(OWN_FOLDER):
+        return "", Owner.FRAMEWORK, True
+    if installed := _INSTALLED.fullmatch(file.replace(os.sep, "/")):
+        name = installed[1] or installed[2]
+        owner = Owner.FRAMEWORK if _FRAMEWORK.match(name) else Owner.LIBRARY
+        return name, owner, bool(_PLUMBING.match(name))
+    if file.startswith((_STANDARD_LIBRARY, "<frozen ")):
+        return file.removeprefix(_STANDARD_LIBRARY), Owner.FRAMEWORK, True
+    return file, Owner.USER, False
+
+
+@functools.lru_cache(maxsize=16384)
+def _frame(file: str, short_file: str, line: int, function: str, owner: Owner) -> Frame:
+    lines = _lines(file)
+    if not 0 < line <= len(lines):
+        return Frame(short_file, line, function, "", owner)
+    blocks = enclosing_blocks(lines, line)
+    if owner == Owner.FRAMEWORK:
+        blocks = tuple(block for block in blocks if block.is_loop)
+    return Frame(short_file, line, function, lines[line - 1].strip()[:200], owner, blocks)

@@ -1,0 +1,28 @@
+"""Every use of TensorFlow's private API. Each hook may be missing in some release."""
+
+import importlib
+
+from .. import session
+
+# Module, and what goes unseen without it.
+_HOOKS = (
+    ("probes", "collectives in graphs"),
+    ("eager", "eager collectives"),
+    ("functions", "collectives in tf.function"),
+    ("origins", "the lines and labels of collectives in graphs"),
+    ("tf1_graphs", "collectives in TF1 sessions"),
+    ("callers", "lines across replica threads and AutoGraph"),
+    ("labels", "the variables behind gradients"),
+    ("strategies", "the set-up of strategies"),
+    ("checkpoints", "checkpoint restores"),
+    ("blind_spots", "any use of DTensor or NCCL ops"),
+)
+
+
+def install() -> None:
+    for name, covers in _HOOKS:
+        try:
+            importlib.import_module(f"{__name__}.{name}").install()
+        except Exception as error:
+            session.missing_hooks.append(f"{covers} (no hook in this TensorFlow release)")
+            session.warn(f"cannot record {covers} in this TensorFlow ({error!r}). The job goes on.")

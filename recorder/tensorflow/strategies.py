@@ -1,0 +1,90 @@
+"""Recording a strategy's construction, which blocks until every worker has joined."""
+
+import os
+from typing import Any
+
+from tensorflow.python.distribute import collective_all_reduce_strategy, mirrored_strategy
+from tensorflow.python.eager import context
+
+from .. import session
+from ..format.cluster import Cluster, make_cluster
+from ..process.proxies import proxy_for
+from ..stacks import frames
+from ..writing.recording import text
+from . import callers, kinds, probes
+from .patching import Function, wrap
+
+_MULTI_WORKER = "MultiWorkerMirroredStrategy"
+
+
+def install() -> None:
+    extended = collective_all_reduce_strategy.CollectiveAllReduceExtended
+
+    # Both run after the resolver has settled the cluster. Estimator calls the first again.
+    @wrap(extended, "_initialize_multi_worker")
+    def join(original: Function, self: Any, resolver: Any) -> Any:
+        return _construct(_MULTI_WORKER, _resolve(resolver), original, self, resolver)
+
+    @wrap(extended, "_initialize_local")
+    def stay_alone(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+        return _construct(_MULTI_WORKER, Cluster(), original, self, *args, **kwargs)
+
+    @wrap(mirrored_strategy.MirroredExtended, "_initialize_strategy")
+    def mirror(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+        return _construct("MirroredStrategy", Cluster(), original, self, *args, **kwargs)
+
+
+def _construct(
+    name: str, cluster: Cluster | None, original: Function, extended: Any, /, *a: Any, **k: Any
+) -> Any:
+    if cluster is None:
+        return original(extended, *a, **k)
+    _record_start(name, cluster, extended)
+    try:
+        result = original(extended, *a, **k)
+    except Exception as error:
+        callers.record_raised(error)
+        raise
+    _record_ready(cluster, extended)
+    return result
+
+
+def _resolve(resolver: Any) -> Cluster | None:
+    try:
+        spec = resolver.cluster_spec()
+        jobs = spec if isinstance(spec, dict) else spec.as_dict()
+        return make_cluster(jobs, resolver.task_type, resolver.task_id)
+    except Exception:  # TensorFlow is about to raise the same
+        return None
+
+
+@session.guarded
+def _record_start(name: str, cluster: Cluster, extended: Any) -> None:
+    recording = session.recording(cluster if cluster.jobs else None)
+    if cluster.jobs:
+        probes.own_task = cluster
+    options = getattr(extended, "_communication_options", None)
+    communication = {
+        option: text(getattr(value, "name", value))
+        for option in ("implementation", "bytes_per_pack", "timeout_seconds")
+        if (value := getattr(options, option, None)) is not None
+    }
+    peers = [address for rank, address in enumerate(cluster.workers) if rank != cluster.rank]
+    variable, applies = proxy_for(peers, os.environ)
+    recording.write_lasting(
+        strategy={
+            "name": name,
+            "cluster": cluster.message(),
+            "stack": recording.stack(frames.describe(callers.logical_frames())),
+            "communication": communication,
+            "proxy_variable": variable,
+            "proxy_applies": applies,
+        }
+    )
+
+
+@session.guarded
+def _record_ready(cluster: Cluster, extended: Any) -> None:
+    devices = [kinds.local_name(device) for device in extended._devices]
+    joined = bool(cluster.jobs) and context.executing_eagerly()
+    session.recording().write_lasting(strategy_ready={"devices": devices, "joined": joined})

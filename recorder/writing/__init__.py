@@ -1,0 +1,1 @@
+"""Getting records into the trace file."""

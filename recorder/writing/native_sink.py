@@ -1,0 +1,83 @@
+"""The C sink, through ctypes."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Sequence
+
+from .sink import Keys, Probe, Ticket
+
+_Pair = ctypes.c_int64 * 2
+
+
+@functools.cache
+def library() -> ctypes.PyDLL | None:
+    """None where it was not built, or TRACEDIFF_PROBE=python asks to do without."""
+    if os.environ.get("TRACEDIFF_PROBE", "").lower() == "python":
+        return None
+    try:
+        # PyDLL keeps the GIL. Winning it back from a busy thread would cost milliseconds.
+        loaded = ctypes.PyDLL(os.path.join(os.path.dirname(__file__), "_probe.abi3.so"))
+    except OSError:
+        return None
+    for name in ("td_now", "td_size", "td_progress", "td_event", "td_call"):
+        getattr(loaded, name).restype = ctypes.c_int64
+    return loaded
+
+
+class NativeSink:
+    """There is one per process: its state lives in C, where the probe ops reach it."""
+
+    def __init__(self, c: ctypes.PyDLL, descriptor: int, path: str, origin_ns: int) -> None:
+        self.path = path
+        self._c = c
+        c.td_open(descriptor, os.fsencode(path), ctypes.c_int64(origin_ns))
+
+    def watch(self) -> None:
+        """Record fatal signals, the exit status, and signs of life while Python cannot run."""
+        self._c.td_watch()
+
+    @property
+    def size(self) -> int:
+        return int(self._c.td_size())
+
+    @property
+    def progress(self) -> int:
+        return int(self._c.td_progress())
+
+    @property
+    def error(self) -> int:
+        return int(self._c.td_error())
+
+    def now(self) -> int:
+        return int(self._c.td_now())
+
+    def event(self, body: bytes) -> int:
+        return int(self._c.td_event(body, ctypes.c_int64(len(body))))
+
+    def call(self, slot: int, caller: int) -> int:
+        return int(self._c.td_call(slot, caller))
+
+    def set_slot(self, slot: int, call: int) -> None:
+        self._c.td_set_slot(slot, ctypes.c_int64(call))
+
+    def begin(self, probe: Probe, keys: Keys, dims: Sequence[int]) -> Ticket:
+        ticket = _Pair()
+        self._c.td_begin(*probe, *keys, len(dims), (ctypes.c_int64 * len(dims))(*dims), ticket)
+        return ticket[0], ticket[1]
+
+    def end(self, ticket: Ticket) -> None:
+        self._c.td_end(_Pair(*ticket))
+
+    def seal(self) -> None:
+        self._c.td_seal()
+
+    def replace(self, descriptor: int, temporary: str, copied: int) -> None:
+        if not self._c.td_replace(descriptor, os.fsencode(temporary), ctypes.c_int64(copied)):
+            raise OSError(self.error, os.strerror(self.error))
+
+    def stop(self) -> None:
+        self._c.td_stop()
+
+    def forget(self) -> None:
+        self._c.td_forget()
