@@ -437,20 +437,44 @@ class Frame(google.protobuf.message.Message):
 
         DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+        class _Relation:
+            ValueType = typing.NewType("ValueType", builtins.int)
+            V: typing_extensions.TypeAlias = ValueType
+
+        class _RelationEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Frame.Block._Relation.ValueType], builtins.type):  # noqa: F821
+            DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+            INSIDE: Frame.Block._Relation.ValueType  # 0
+            ELSE: Frame.Block._Relation.ValueType  # 1
+            """the line runs when the condition does not hold"""
+            PAST: Frame.Block._Relation.ValueType  # 2
+            """the line follows a statement that may return or continue"""
+
+        class Relation(_Relation, metaclass=_RelationEnumTypeWrapper):
+            """Older recorders leave this out, and put "else of " or "past " before the source."""
+
+        INSIDE: Frame.Block.Relation.ValueType  # 0
+        ELSE: Frame.Block.Relation.ValueType  # 1
+        """the line runs when the condition does not hold"""
+        PAST: Frame.Block.Relation.ValueType  # 2
+        """the line follows a statement that may return or continue"""
+
         LINE_FIELD_NUMBER: builtins.int
         SOURCE_FIELD_NUMBER: builtins.int
         IS_LOOP_FIELD_NUMBER: builtins.int
+        RELATION_FIELD_NUMBER: builtins.int
         line: builtins.int
         source: builtins.str
         is_loop: builtins.bool
+        relation: global___Frame.Block.Relation.ValueType
         def __init__(
             self,
             *,
             line: builtins.int = ...,
             source: builtins.str = ...,
             is_loop: builtins.bool = ...,
+            relation: global___Frame.Block.Relation.ValueType = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing_extensions.Literal["is_loop", b"is_loop", "line", b"line", "source", b"source"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["is_loop", b"is_loop", "line", b"line", "relation", b"relation", "source", b"source"]) -> None: ...
 
     ID_FIELD_NUMBER: builtins.int
     FILE_FIELD_NUMBER: builtins.int

@@ -10,12 +10,21 @@ class Owner(enum.IntEnum):
     FRAMEWORK = 2
 
 
+class Relation(enum.IntEnum):
+    """Where a line stands to a loop or a condition."""
+
+    INSIDE = 0
+    ELSE = 1  # it runs when the condition does not hold
+    PAST = 2  # it follows a statement that may return or continue
+
+
 class Block(NamedTuple):
     """A loop or a condition that decides whether a line runs."""
 
     line: int
     source: str
     is_loop: bool
+    relation: Relation = Relation.INSIDE
 
 
 class Frame(NamedTuple):
