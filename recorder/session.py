@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import _thread
-import contextlib
 import functools
 import os
 import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+from .stacks.interruptions import is_the_jobs, suppress_ours
 
 if TYPE_CHECKING:
     from .format.cluster import Cluster
@@ -63,6 +64,8 @@ def guarded(function: Callable[P, R]) -> Callable[P, R | None]:
         try:
             return function(*args, **kwargs)
         except Exception as error:
+            if is_the_jobs(error):
+                raise
             give_up(error)
             return None
 
@@ -92,7 +95,7 @@ def raise_write_error(sink: Sink) -> None:
 
 def warn(message: str) -> None:
     # Not the warnings module: a job may have turned warnings into errors.
-    with contextlib.suppress(Exception):
+    with suppress_ours(Exception):
         sys.stderr.write(f"tracediff: {message}\n")
         sys.stderr.flush()
 
