@@ -19,7 +19,7 @@ def tensorflow(session: nox.Session, version: str) -> None:
     if (after := session.run("python", "-c", _KEPT, silent=True)) != before:
         session.error(f"installing tracediff moved protobuf and numpy from {before} to {after}")
     session.install("pytest", "hypothesis", "ipython")
-    session.run("pytest", *(session.posargs or ["tests/unit", *_REAL_JOBS]))
+    session.run("pytest", *(session.posargs or ["tests/analyzer", "tests/cli", *_REAL_JOBS]))
 
 
 @nox.session

@@ -5,9 +5,8 @@
 >>> run.to_dataframe()
 """
 
-from tracediff.analyzer.limits import InputError
-from tracediff.analyzer.loader import load
-from tracediff.analyzer.report import Finding, Report, Side, Verdict
-from tracediff.analyzer.run import Run
+from .exceptions import InputError
+from .report import Finding, Report, Side, Verdict
+from .run import Run, load
 
 __all__ = ["Finding", "InputError", "Report", "Run", "Side", "Verdict", "load"]

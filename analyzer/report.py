@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracediff.recorder.format.definitions import Stack
+from ..recorder.format.definitions import Stack
 
 
 class Verdict(str, enum.Enum):
@@ -94,16 +94,16 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """What `tracediff --json` prints."""
-        from tracediff.analyzer.renderers.json import to_dict
+        from .renderers.json import to_dict
 
         return to_dict(self)
 
     def __repr__(self) -> str:
-        from tracediff.analyzer.renderers.text import to_text
+        from .renderers.text import to_text
 
         return to_text(self)
 
     def _repr_html_(self) -> str:
-        from tracediff.analyzer.renderers.html import to_fragment
+        from .renderers.html import to_fragment
 
         return to_fragment(self)

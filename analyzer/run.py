@@ -1,45 +1,44 @@
-"""One attempt at one job: the traces of its ranks."""
+"""The way in: `load`, and what can be asked of the run that it returns."""
 
-import functools
-from dataclasses import dataclass
+import dataclasses
+import os
 from typing import TYPE_CHECKING
 
-from tracediff.analyzer.catalog import Catalog
-from tracediff.analyzer.report import Report
-from tracediff.analyzer.trace import Trace
+from . import rules
+from .model.job import Job
+from .reading.loader import Loader, Progress
+from .renderers import table
+from .report import Report
 
 if TYPE_CHECKING:
     import pandas
 
+__all__ = ["Progress", "Run", "load"]
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Run:
-    traces: tuple[Trace, ...]  # by rank
-    catalog: Catalog
-    notes: tuple[str, ...] = ()  # on files that were left out
+
+class Run(Job):
+    """One attempt at one job."""
+
+    @classmethod
+    def of(cls, job: Job) -> "Run":
+        return cls(**{field.name: getattr(job, field.name) for field in dataclasses.fields(job)})
 
     def __repr__(self) -> str:
         collectives = sum(len(trace.collectives) for trace in self.traces)
         return f"<Run: {len(self.traces)} traces, {collectives} collectives>"
 
-    @property
-    def ranks(self) -> list[int]:
-        return [trace.rank for trace in self.traces]
-
-    @functools.cached_property
-    def missing_ranks(self) -> list[int]:
-        """Ranks that the cluster names, but that no trace is from."""
-        size = max((t.cluster.size for t in self.traces if t.cluster.trains), default=0)
-        return sorted(set(range(size)) - set(self.ranks))
-
     def diagnose(self) -> Report:
         """The verdict and its findings, first cause first."""
-        from tracediff.analyzer.diagnoses import diagnose
-
-        return diagnose(self)
+        return rules.diagnose(self)
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """One row for each collective that each rank began, on each of its devices."""
-        from tracediff.analyzer.renderers.table import to_dataframe
+        return table.to_dataframe(self.traces)
 
-        return to_dataframe(self.traces)
+
+def load(*paths: str | os.PathLike[str], progress: Progress | None = None) -> Run:
+    """Read one job's traces from files, folders, archives or fsspec URLs such as `s3://...`.
+
+    Raises InputError, naming the cause, when they hold no job that can be read.
+    """
+    return Run.of(Loader(paths, progress=progress).refresh())

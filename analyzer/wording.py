@@ -4,7 +4,8 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
-from tracediff.recorder.format.definitions import Frame, Label, Owner, Stack
+from ..recorder.format.definitions import Frame, Label, Stack
+from .model.stacks import file_name, own_line
 
 _MOST_RANGES = 8
 _MOST_NAMES = 4
@@ -92,23 +93,11 @@ def label_text(label: Label) -> str:
     return prefixes.get(label.purpose, "") + names
 
 
-def file_name(path: str) -> str:
-    return path.replace("\\", "/").rpartition("/")[2]
-
-
 def location(frame: Frame) -> str:
     return f"{file_name(frame.file)}:{frame.line}"
 
 
-def own_frames(stack: Stack) -> list[int]:
-    """Indices of the user's frames; failing those, of a package's that is not the framework."""
-    for owner in (Owner.USER, Owner.LIBRARY):
-        if found := [index for index, frame in enumerate(stack) if frame.owner == owner]:
-            return found
-    return [len(stack) - 1] if stack else []
-
-
 def cite(stack: Stack) -> str:
     """The innermost line that is the user's own."""
-    own = own_frames(stack)
-    return location(stack[own[-1]]) if own else "an unknown line"
+    line = own_line(stack)
+    return f"{line[0]}:{line[1]}" if line else "an unknown line"

@@ -14,7 +14,8 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["tracediff"]):
-    from tracediff.analyzer import InputError, costs, diagnoses, diffs, load  # noqa: F401
+    from tracediff.analyzer import InputError, load
+    from tracediff.analyzer.analysis import costs, diffs
     from tracediff.analyzer.renderers import html, perfetto, table, text
     from tracediff.recorder import trace_pb2
     from tracediff.recorder.format import wire

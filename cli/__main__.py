@@ -1,3 +1,3 @@
-from tracediff.cli.main import main
+from .main import main
 
 main()

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from tracediff.cli import terminal
-from tracediff.cli.run import DEFAULT_TIMEOUT, run_job
+from . import terminal
+from .run import DEFAULT_TIMEOUT, run_job
 
 
 @click.command("demo")

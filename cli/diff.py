@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from tracediff.cli import terminal
+from . import terminal
 
 
 @click.command("diff")

@@ -8,9 +8,9 @@ from typing import IO, Any
 
 import click
 
-from tracediff.analyzer import logs, wording
-from tracediff.cli import terminal
-from tracediff.recorder.format.wire import MAGIC
+from ..analyzer import explanations, wording
+from ..recorder.format.wire import MAGIC
+from . import terminal
 
 _MOST_OF_A_TITLE = 2
 _HOW_TO_RECORD = """\
@@ -31,7 +31,7 @@ def command(files: tuple[str, ...]) -> None:
     if not files and sys.stdin.isatty():
         terminal.say("Paste the log, then press Ctrl-D.")
     try:
-        found = logs.explain(_open(files or ["-"]))
+        found = explanations.explain(_open(files or ["-"]))
     except (OSError, EOFError, zlib.error) as error:
         name = getattr(error, "filename", None) or "the log"
         raise terminal.Refusal(f"cannot read {name}: {getattr(error, 'strerror', error)}") from None
@@ -54,7 +54,7 @@ def _open(files: Sequence[str]) -> Iterator[tuple[str, IO[bytes]]]:
             yield "stdin" if name == "-" else name, unpacked
 
 
-def _print(title: str, entries: list[logs.Explanation]) -> None:
+def _print(title: str, entries: list[explanations.Explanation]) -> None:
     click.secho(title, bold=True)
     for entry in entries[:_MOST_OF_A_TITLE]:
         times = f", {entry.count:,} times" if entry.count > 1 else ""

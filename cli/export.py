@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from tracediff.analyzer.renderers.perfetto import write_timeline
-from tracediff.cli import terminal
+from ..analyzer.renderers.perfetto import write_timeline
+from . import terminal
 
 
 @click.command("export")

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from tracediff.recorder import __version__
+from ..recorder import __version__
 
 _COMMANDS = (
     "diff",

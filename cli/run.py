@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from tracediff.analyzer import InputError, Report
-from tracediff.cli import terminal
-from tracediff.cli.following import Follower
-from tracediff.cli.workers import Worker, local_workers
+from ..analyzer import InputError, Report
+from ..analyzer.live import Follower
+from . import terminal
+from .workers import Worker, local_workers
 
 DEFAULT_TIMEOUT = 300.0
 _POLL_SECONDS = 0.5

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from tracediff.cli import terminal
+from . import terminal
 
 
 @click.command("serve")
@@ -29,9 +29,9 @@ def command(
     import platformdirs
     import waitress
 
-    from tracediff.webapp import guard, intake
-    from tracediff.webapp.app import create_app
-    from tracediff.webapp.store import Store
+    from ..webapp import guard, intake
+    from ..webapp.app import create_app
+    from ..webapp.store import Store
 
     data_dir = data_dir or platformdirs.user_data_path("tracediff")
     made_token = not token and not guard.is_loopback(host)

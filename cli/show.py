@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import click
 
-from tracediff.analyzer import symptoms, wording
-from tracediff.analyzer.renderers import table
-from tracediff.analyzer.trace import Fate, Trace
-from tracediff.cli import terminal
+from ..analyzer import wording
+from ..analyzer.analysis import symptoms
+from ..analyzer.model import stacks
+from ..analyzer.model.trace import Fate, Trace
+from ..analyzer.renderers import table
+from . import terminal
 
 
 @click.command("show")
@@ -49,7 +51,7 @@ def _listing(trace: Trace) -> Iterator[str]:
     for row in table.rows(trace):
         key = f"{row['instance_key']}" + (f"#{row['occurrence'] + 1}" if row["occurrence"] else "")
         took = "unfinished" if row["duration_us"] is None else wording.duration(row["duration_us"])
-        where = f"{wording.file_name(row['file'])}:{row['line']}" if row["file"] else ""
+        where = f"{stacks.file_name(row['file'])}:{row['line']}" if row["file"] else ""
         device = row["device"] if len(trace.collectives) > len(trace.instances) else None
         yield (
             f"{row['group_key']:>5} {key:>9}  {row['op']:<15} "

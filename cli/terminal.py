@@ -10,9 +10,9 @@ from typing import IO, Any, NoReturn, TypeVar
 
 import click
 
-from tracediff.analyzer import InputError, Report, Run, load
-from tracediff.analyzer.loader import Progress
-from tracediff.analyzer.wording import printable
+from ..analyzer import InputError, Report, Run, load
+from ..analyzer.run import Progress
+from ..analyzer.wording import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 _QUIET_SECONDS = 0.7
@@ -53,11 +53,11 @@ def finish(report: Report, as_json: bool, html: Path | None, verbose: bool) -> N
     else:
         from rich.console import Console
 
-        from tracediff.analyzer.renderers.text import print_report
+        from ..analyzer.renderers.text import print_report
 
         print_report(report, Console(highlight=False), verbose)
     if html:
-        from tracediff.analyzer.renderers.html import to_page
+        from ..analyzer.renderers.html import to_page
 
         with output_file(html) as output:
             output.write(to_page(report))
@@ -66,7 +66,7 @@ def finish(report: Report, as_json: bool, html: Path | None, verbose: bool) -> N
 
 @contextlib.contextmanager
 def output_file(path: Path) -> Iterator[IO[str]]:
-    from tracediff.recorder.format.wire import MAGIC
+    from ..recorder.format.wire import MAGIC
 
     try:
         if path.is_file():

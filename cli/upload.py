@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracediff.analyzer import InputError
-from tracediff.cli import terminal
+from ..analyzer import InputError
+from . import terminal
 
 if TYPE_CHECKING:
-    from tracediff.webapp.client import Uploader
+    from ..webapp.client import Uploader
 
 
 @click.command("upload")
@@ -38,7 +38,7 @@ def command(
     interval: float,
 ) -> None:
     """Send traces to the dashboard at URL, and print the run's link."""
-    from tracediff.webapp.client import Uploader, UploadError
+    from ..webapp.client import Uploader, UploadError
 
     try:
         uploader = Uploader(url, run, token)
@@ -58,7 +58,7 @@ def _complain(problem: str) -> None:
 
 
 def _follow(uploader: "Uploader", paths: Sequence[str], interval: float) -> None:
-    from tracediff.webapp.client import UploadError
+    from ..webapp.client import UploadError
 
     trouble, announced = "", False
 

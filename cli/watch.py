@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from tracediff.analyzer import InputError
-from tracediff.cli import terminal
-from tracediff.cli.following import Follower
+from ..analyzer import InputError
+from ..analyzer.live import Follower
+from . import terminal
 
 # Files are read one after another, so a problem must still be there on a later look.
 _CONFIRMING_SECONDS = 1.5

@@ -5,22 +5,22 @@ from typing import Any
 import flask
 from flask import request
 
-from tracediff.analyzer import InputError
-from tracediff.analyzer.renderers.html import stylesheet, to_page
-from tracediff.webapp import intake
-from tracediff.webapp.library import Library
-from tracediff.webapp.store import StoreError
+from ..analyzer import InputError
+from ..analyzer.renderers.html import stylesheet, to_page
+from . import intake
+from .open_runs import OpenRuns
+from .store import StoreError
 
 
-def routes(library: Library) -> flask.Blueprint:
+def routes(open_runs: OpenRuns) -> flask.Blueprint:
     api = flask.Blueprint("api", __name__)
-    store = library.store
+    store = open_runs.store
 
     @api.get("/api/runs")
     def list_runs() -> Any:
         runs = [
             {"name": r.name, "title": r.title, "created": r.created, "verdict": r.verdict or None}
-            for r in library.listing()
+            for r in open_runs.listing()
         ]
         return {"runs": runs}
 
@@ -30,11 +30,11 @@ def routes(library: Library) -> flask.Blueprint:
 
     @api.get("/api/runs/<run>")
     def report(run: str) -> Any:
-        return library.snapshot(run).report.to_dict()
+        return open_runs.snapshot(run).report.to_dict()
 
     @api.get("/api/runs/<run>/report.html")
     def report_page(run: str) -> Any:
-        page = to_page(library.snapshot(run).report)
+        page = to_page(open_runs.snapshot(run).report)
         return page, {"Content-Disposition": f'attachment; filename="tracediff-{run}.html"'}
 
     @api.delete("/api/runs/<run>")

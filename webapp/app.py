@@ -8,11 +8,11 @@ import dash
 import flask
 from dash import ALL, Input, Output, State, dcc, html
 
-from tracediff.webapp import api, guard, intake
-from tracediff.webapp.components import to_dash
-from tracediff.webapp.library import Library
-from tracediff.webapp.store import Store
-from tracediff.webapp.views import pages
+from . import api, guard, intake
+from .components import to_dash
+from .open_runs import OpenRuns
+from .store import Store
+from .views import pages
 
 _POLL_MS = 2000
 _INDEX = """<!DOCTYPE html>
@@ -25,10 +25,10 @@ _INDEX = """<!DOCTYPE html>
 
 def create_app(store: Store, token: str | None = None, home: str | None = None) -> flask.Flask:
     """The WSGI application. With `home`, the root address leads to that run."""
-    library = Library(store)
+    open_runs = OpenRuns(store)
     server = flask.Flask(__name__, static_folder=None)
     server.config["MAX_CONTENT_LENGTH"] = intake.MOST_UPLOAD_BYTES
-    server.register_blueprint(api.routes(library))
+    server.register_blueprint(api.routes(open_runs))
     app = dash.Dash(
         __name__,
         server=cast(Any, server),
@@ -41,7 +41,7 @@ def create_app(store: Store, token: str | None = None, home: str | None = None) 
         add_log_handler=False,
     )
     app.layout = _layout()
-    _register_callbacks(app, library)
+    _register_callbacks(app, open_runs)
     if home:
 
         @server.before_request
@@ -67,7 +67,7 @@ def _layout() -> html.Div:
     )
 
 
-def _register_callbacks(app: Any, library: Library) -> None:
+def _register_callbacks(app: Any, open_runs: OpenRuns) -> None:
     @app.callback(  # type: ignore[untyped-decorator]
         [*(Output(region, "children") for region in pages.REGIONS), Output("drawn", "data")],
         [Input("url", "pathname"), Input("url", "search"), Input("version", "data")],
@@ -76,7 +76,7 @@ def _register_callbacks(app: Any, library: Library) -> None:
     def draw(path: str | None, query: str | None, _: object, drawn: dict[str, str]) -> list[Any]:
         """Regions that have not changed are not sent, and keep their focus and open folds."""
         path = path or "/"
-        page = pages.page(library, path, query or "", refresh=path != drawn.get("path"))
+        page = pages.page(open_runs, path, query or "", refresh=path != drawn.get("path"))
         now = {"path": path, "version": page.version}
         updates: list[Any] = []
         for region in pages.REGIONS:
@@ -99,7 +99,7 @@ def _register_callbacks(app: Any, library: Library) -> None:
     def poll(_: object, drawn: dict[str, str]) -> Any:
         if "path" not in drawn:
             return dash.no_update
-        version = pages.version(library, drawn["path"])
+        version = pages.version(open_runs, drawn["path"])
         return dash.no_update if version == drawn["version"] else version
 
     app.clientside_callback(

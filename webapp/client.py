@@ -8,9 +8,10 @@ from urllib.parse import parse_qs, quote, urlsplit
 
 import requests
 
-from tracediff.analyzer import sources, wording
-from tracediff.analyzer.limits import InputError
-from tracediff.recorder.format import wire
+from ..analyzer import files
+from ..analyzer.exceptions import InputError
+from ..analyzer.model import stacks
+from ..recorder.format import wire
 
 _TIMEOUTS = 5, 120  # to connect, and between bytes
 _MOST_APPENDED = 8 * 2**20
@@ -56,7 +57,7 @@ class Uploader:
         self, paths: Sequence[str], complain: Callable[[str], None], growing: bool = False
     ) -> None:
         """Send whatever has changed since the last call."""
-        for file in (file for path in paths for file in sources.list_files(path)):
+        for file in (file for path in paths for file in files.list_files(path)):
             sent = self._sent.get(file.name)
             if sent and sent.stamp == file.stamp:
                 continue
@@ -66,11 +67,11 @@ class Uploader:
                     self._send_whole(file, stream, complain, growing)
 
     def _send_whole(
-        self, file: sources.File, stream: IO[bytes], complain: Callable[[str], None], growing: bool
+        self, file: files.File, stream: IO[bytes], complain: Callable[[str], None], growing: bool
     ) -> None:
-        head = sources.read_head(stream)
+        head = files.read_head(stream)
         is_trace = head.startswith(wire.MAGIC)
-        is_archive = sources.is_archive(head) and file.name.endswith(sources.ARCHIVE_SUFFIXES)
+        is_archive = files.is_archive(head) and file.name.endswith(files.ARCHIVE_SUFFIXES)
         has_header = is_trace and (file.size > 2**20 or wire.SYNC_MARK in stream.read(2**20))
         if growing and not (has_header or is_archive):
             return
@@ -80,7 +81,7 @@ class Uploader:
         stream.seek(0)
         if self._run is None:
             self._run = self._request("POST", "")["run"]
-        run, name = (quote(s, safe="") for s in (self._run or "", wording.file_name(file.name)))
+        run, name = (quote(s, safe="") for s in (self._run or "", stacks.file_name(file.name)))
         route = f"/{run}/files/{name}"
         try:
             answer = self._request("PUT", route, data=_Slice(stream, file.size))
@@ -98,7 +99,7 @@ class Uploader:
                 head[: len(wire.PREAMBLE)] + _witness(stream, sent.size)[len(wire.PREAMBLE) :]
             )
 
-    def _append(self, file: sources.File, stream: IO[bytes], sent: _Sent) -> bool:
+    def _append(self, file: files.File, stream: IO[bytes], sent: _Sent) -> bool:
         if _witness(stream, sent.size) != sent.witness:
             return False
         while data := stream.read(_MOST_APPENDED):

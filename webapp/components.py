@@ -4,7 +4,7 @@ from typing import Any
 
 from dash import dcc, html
 
-from tracediff.analyzer.renderers.markup import Element
+from ..analyzer.renderers.markup import Element
 
 _PROPERTIES = {"colspan": "colSpan", "tabindex": "tabIndex"}
 

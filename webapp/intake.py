@@ -1,7 +1,6 @@
 """Taking uploaded files into a run. No name from an upload or an archive ever becomes a path."""
 
 import hashlib
-import io
 import os
 import re
 import shutil
@@ -9,18 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from tracediff.analyzer import framing, sources
-from tracediff.analyzer.catalog import Catalog
-from tracediff.analyzer.limits import InputError, NotATrace, OverLimit
-from tracediff.analyzer.loader import is_worth_naming
-from tracediff.analyzer.reader import TraceReader
-from tracediff.recorder.format import wire
-from tracediff.webapp.store import Store, StoreError
+from ..analyzer import files
+from ..analyzer.exceptions import InputError, NotATrace, OverLimit
+from ..recorder.format import wire
+from .store import Store, StoreError
 
 MOST_UPLOAD_BYTES = 2 * 2**30
 MOST_RUN_BYTES = 16 * 2**30
 MOST_RUN_FILES = 5000
-_HEADER_BYTES = 1 << 18
 _TRACE_ID = re.compile(r"rank\d+-[0-9a-f]{10}")
 
 
@@ -77,9 +72,9 @@ class _Room:
         sizes = [entry.stat().st_size for entry in os.scandir(folder)]
         self._bytes, self._files = sum(sizes), len(sizes)
 
-    def take(self, size: int = 0, files: int = 0) -> None:
+    def take(self, size: int = 0, traces: int = 0) -> None:
         self._bytes += size
-        self._files += files
+        self._files += traces
         if self._files > MOST_RUN_FILES:
             raise OverLimit(f"a run may hold at most {MOST_RUN_FILES:,} traces")
         if self._bytes > MOST_RUN_BYTES:
@@ -89,23 +84,23 @@ class _Room:
 def _stage(scratch: Path, file_name: str, room: _Room, receipt: Receipt) -> dict[str, Path]:
     upload = scratch / "upload"
     staged: dict[str, Path] = {}
-    file = sources.File(file_name, upload.stat().st_size, None, True, lambda: upload.open("rb"))
+    file = files.File(file_name, upload.stat().st_size, None, True, lambda: upload.open("rb"))
     try:
         with file.open() as stream:
-            for number, (name, member) in enumerate(sources.unpack(file, stream)):
+            for number, (name, member) in enumerate(files.unpack(file, stream)):
                 try:
                     trace_id = _copy_trace(name, member, scratch / str(number), room)
                 except OverLimit:
                     raise
                 except InputError as problem:
-                    if name == file_name or is_worth_naming(name, problem):
+                    if name == file_name or files.is_worth_naming(name, problem):
                         receipt.rejected.append(str(problem))
                     continue
                 if not _is_older_copy(scratch / str(number), staged.get(trace_id)):
                     staged[trace_id] = scratch / str(number)
     except OverLimit:
         raise
-    except (*sources.UNPACKING_ERRORS, ValueError) as error:
+    except (*files.UNPACKING_ERRORS, ValueError) as error:
         receipt.rejected.append(f"{file_name}: cannot be unpacked ({error})")
     if not staged and not receipt.rejected:
         receipt.rejected.append(str(NotATrace(f"{file_name}: holds no traces")))
@@ -114,8 +109,8 @@ def _stage(scratch: Path, file_name: str, room: _Room, receipt: Receipt) -> dict
 
 def _copy_trace(name: str, member: IO[bytes], target: Path, room: _Room) -> str:
     block = member.read(len(wire.PREAMBLE))
-    framing.check_preamble(name, block)
-    room.take(files=1)
+    files.check_preamble(name, block)
+    room.take(traces=1)
     with target.open("wb") as copy:
         while block:
             room.take(len(block))
@@ -124,9 +119,7 @@ def _copy_trace(name: str, member: IO[bytes], target: Path, room: _Room) -> str:
         copy.flush()
         os.fsync(copy.fileno())
     with target.open("rb") as stored:
-        reader = TraceReader(name, Catalog())
-        reader.read(io.BytesIO(stored.read(_HEADER_BYTES)))
-    process = reader.trace().process
+        process = files.read_process(name, stored)
     identity = repr((process.host, process.pid, process.start_unix_us)).encode()
     return f"rank{process.rank}-{hashlib.sha256(identity).hexdigest()[:10]}"
 

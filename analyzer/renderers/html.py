@@ -6,10 +6,11 @@ import importlib.resources
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from tracediff.analyzer import wording
-from tracediff.analyzer.renderers.markup import Child, Element, el, to_html
-from tracediff.analyzer.report import Finding, RankSummary, Report, Side, Verdict
-from tracediff.recorder.format.definitions import Frame, Owner, Stack
+from ...recorder.format.definitions import Frame, Owner, Stack
+from .. import wording
+from ..model import stacks
+from ..report import Finding, RankSummary, Report, Side, Verdict
+from .markup import Child, Element, el, to_html
 
 _MOST_SIDES, _MOST_MEMBERS, _MOST_RANK_ROWS = 4, 100, 64
 _SIGNS = {Verdict.AGREE: "\N{CHECK MARK}", Verdict.INCONCLUSIVE: "?"}
@@ -119,7 +120,7 @@ def stack_view(stack: Stack, parting: int | None = None) -> Element | None:
     def is_folded(index: int) -> bool:
         return stack[index].owner == Owner.FRAMEWORK and index != parting and index not in own
 
-    own = wording.own_frames(stack)
+    own = stacks.own_frames(stack)
     parts: list[Element] = []
     for folded, run in itertools.groupby(range(len(stack)), is_folded):
         frames = [_frame(stack[index], index == parting) for index in run]

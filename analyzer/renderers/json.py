@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tracediff.analyzer.report import Finding, RankSummary, Report, Side
+from ..report import Finding, RankSummary, Report, Side
 
 SCHEMA = 1
 

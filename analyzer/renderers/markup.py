@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Union
 
-from tracediff.analyzer.wording import printable
+from ..wording import printable
 
 Child = Union["Element", str, None, Iterable["Child"]]
 

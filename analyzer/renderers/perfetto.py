@@ -4,23 +4,24 @@ import json
 from collections.abc import Iterator
 from typing import IO, Any
 
-from tracediff.analyzer import symptoms, wording
-from tracediff.analyzer.clocks import Clocks
-from tracediff.analyzer.renderers import table
-from tracediff.analyzer.report import Finding, Report
-from tracediff.analyzer.run import Run
-from tracediff.analyzer.trace import Trace
+from .. import wording
+from ..analysis import symptoms
+from ..analysis.clocks import Clocks
+from ..model.job import Job
+from ..model.trace import Trace
+from ..report import Finding, Report
+from . import table
 
 _EVENTS_TRACK = 0
 
 
-def write_timeline(run: Run, report: Report, output: IO[str]) -> None:
+def write_timeline(job: Job, report: Report, output: IO[str]) -> None:
     """Streams, as a long job has millions of events."""
-    clocks = Clocks(run.traces)
-    start = min(clocks.at(trace, 0) for trace in run.traces)
+    clocks = Clocks(job.traces)
+    start = min(clocks.at(trace, 0) for trace in job.traces)
     output.write('{"displayTimeUnit":"ms","traceEvents":[')
     separator = "\n"
-    for number, trace in enumerate(run.traces):
+    for number, trace in enumerate(job.traces):
         shift = clocks.at(trace, 0) - start
         for event in _events(trace, report):
             event |= {"pid": number + 1} | ({"ts": event["ts"] + shift} if "ts" in event else {})

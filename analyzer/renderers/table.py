@@ -6,10 +6,11 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracediff.analyzer import wording
-from tracediff.analyzer.catalog import Origin
-from tracediff.analyzer.collectives import UNFINISHED
-from tracediff.analyzer.trace import Trace
+from .. import wording
+from ..model import stacks
+from ..model.catalog import Origin
+from ..model.collectives import UNFINISHED
+from ..model.trace import Trace
 
 if TYPE_CHECKING:
     import pandas
@@ -79,7 +80,7 @@ def _objects(values: list[Any]) -> Any:
 
 
 def _describe(origin: Origin) -> dict[str, Any]:
-    site, own = origin.site, wording.own_frames(origin.stack)
+    site, own = origin.site, stacks.own_frames(origin.stack)
     frame = origin.stack[own[-1]] if own else None
     return {
         "op": site.op,

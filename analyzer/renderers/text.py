@@ -8,10 +8,11 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tracediff.analyzer import meaning, wording
-from tracediff.analyzer.report import Finding, Report, Side, Verdict
-from tracediff.analyzer.wording import printable
-from tracediff.recorder.format.definitions import Frame
+from ...recorder.format.definitions import Frame
+from .. import wording
+from ..model import stacks
+from ..report import Finding, Report, Side, Verdict
+from ..wording import printable
 
 _MOST_SIDES, _MOST_FRAMES, _MOST_NOTES = 4, 5, 6
 _MOST_SOURCE_LINES = 2
@@ -116,7 +117,7 @@ def _side_by_side(finding: Finding, sides: list[Side], width: int, most: int | N
     shown = [_shown_frames(side, most) for side in sides]
     while len(sides) > 1 and all(shown):
         frames = [side.stack[indices[0]] for side, indices in zip(sides, shown, strict=True)]
-        if len({meaning.frame_key(frame) for frame in frames}) > 1:
+        if len({stacks.frame_key(frame) for frame in frames}) > 1:
             break
         add(
             Text("both".rjust(gutter - 2), "dim"),
@@ -159,7 +160,7 @@ def _heading(side: Side, differs: tuple[str, ...]) -> Text:
 def _shown_frames(side: Side, most: int | None) -> list[int]:
     if most is None:
         return list(range(len(side.stack)))
-    own = wording.own_frames(side.stack)
+    own = stacks.own_frames(side.stack)
     own = own if len(own) <= most else own[:1] + own[1 - most :]
     return sorted({*own, *([] if side.parting is None else [side.parting])})
 

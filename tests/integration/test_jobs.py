@@ -14,7 +14,7 @@ from expectations import EXPECTED, assert_is_right
 from real import JOBS, TRACEDIFF, background, environment, finish, logs, python, results, wait_until
 
 from tracediff.analyzer import load, wording
-from tracediff.cli.following import Follower
+from tracediff.analyzer.live import Follower
 
 pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"

@@ -6,17 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracediff.analyzer import diffs, meaning, wording
-from tracediff.analyzer.catalog import Array
-from tracediff.analyzer.collectives import Collective
-from tracediff.analyzer.diagnoses.evidence import differing_fields, side_of
-from tracediff.analyzer.diffs import GAP, Diff
-from tracediff.analyzer.renderers.html import side_card
-from tracediff.analyzer.renderers.markup import Element, el
-from tracediff.analyzer.trace import Trace
-from tracediff.webapp.library import Snapshot
-from tracediff.webapp.selection import Selection, number
-from tracediff.webapp.views import focus, folding
+from ...analyzer import wording
+from ...analyzer.analysis import diffs
+from ...analyzer.analysis.diffs import GAP, Diff
+from ...analyzer.model import meaning, stacks
+from ...analyzer.model.catalog import Array
+from ...analyzer.model.collectives import Collective
+from ...analyzer.model.trace import Trace
+from ...analyzer.renderers.html import side_card
+from ...analyzer.renderers.markup import Element, el
+from ...analyzer.sides import differing_fields, side_of
+from ..open_runs import Snapshot
+from ..selection import Selection, number
+from . import focus, folding
 
 _MOST_OPTIONS = 64
 
@@ -251,7 +253,7 @@ def _pager(window: folding.Window, selection: Selection) -> Element:
 def _details(diff: Diff, traces: Sequence[Trace], row: int) -> Element:
     pair = _pair_at(diff, row)
     sides = [side_of([t], c, _timing(c)) for t, c in zip(traces, pair, strict=True) if c]
-    if len(sides) == 2 and (parting := meaning.parting(sides[0].stack, sides[1].stack)):
+    if len(sides) == 2 and (parting := stacks.parting(sides[0].stack, sides[1].stack)):
         sides = [dataclasses.replace(s, parting=p) for s, p in zip(sides, parting, strict=True)]
     differs = differing_fields(sides) if diff.differs[row] else ()
     return el(

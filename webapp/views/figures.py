@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
-from tracediff.analyzer import wording
-from tracediff.analyzer.alignment import Comparison, Lane
-from tracediff.analyzer.catalog import Array
-from tracediff.analyzer.clocks import Clocks
-from tracediff.analyzer.collectives import Collective, match
-from tracediff.analyzer.costs import Costs
-from tracediff.analyzer.trace import Trace
-from tracediff.webapp.views import focus
+from ...analyzer import wording
+from ...analyzer.analysis.alignment import Comparison, Lane
+from ...analyzer.analysis.clocks import Clocks
+from ...analyzer.analysis.costs import Costs
+from ...analyzer.model.catalog import Array
+from ...analyzer.model.collectives import Collective, match
+from ...analyzer.model.trace import Trace
+from . import focus
 
 Figure = dict[str, Any]
 

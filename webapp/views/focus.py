@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tracediff.analyzer import Finding
-from tracediff.analyzer.collectives import Collectives
-from tracediff.webapp.library import Snapshot
-from tracediff.webapp.selection import Selection, number
+from ...analyzer import Finding
+from ...analyzer.model.collectives import Collectives
+from ..open_runs import Snapshot
+from ..selection import Selection, number
 
 
 def finding_number(snapshot: Snapshot, selection: Selection) -> int:

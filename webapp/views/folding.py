@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracediff.analyzer.catalog import Array
+from ...analyzer.model.catalog import Array
 
 PAGE = 30
 _CONTEXT, _LEAD_IN, _SHORTEST_FOLD = 3, 8, 3

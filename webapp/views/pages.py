@@ -5,13 +5,13 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracediff.analyzer import InputError, wording
-from tracediff.analyzer.renderers import html
-from tracediff.analyzer.renderers.markup import Child, Element, el
-from tracediff.webapp.library import Library, Snapshot
-from tracediff.webapp.selection import VIEWS, Selection
-from tracediff.webapp.store import StoreError
-from tracediff.webapp.views import diff, focus, pictures, start
+from ...analyzer import InputError, wording
+from ...analyzer.renderers import html
+from ...analyzer.renderers.markup import Child, Element, el
+from ..open_runs import OpenRuns, Snapshot
+from ..selection import VIEWS, Selection
+from ..store import StoreError
+from . import diff, focus, pictures, start
 
 REGIONS = ("head", "lead", "controls", "body", "aside")
 
@@ -23,13 +23,13 @@ class Page:
     figures: dict[str, Any] = field(default_factory=dict)
 
 
-def page(library: Library, path: str, query: str, refresh: bool) -> Page:
+def page(open_runs: OpenRuns, path: str, query: str, refresh: bool) -> Page:
     name = _run_name(path)
     if name is None:
-        regions = {"head": _head(), "lead": start.drop_zone(), "body": start.lists(library)}
-        return Page(dict(regions), version(library, path))
+        regions = {"head": _head(), "lead": start.drop_zone(), "body": start.lists(open_runs)}
+        return Page(dict(regions), version(open_runs, path))
     try:
-        snapshot = library.snapshot(name, refresh)
+        snapshot = open_runs.snapshot(name, refresh)
     except (StoreError, InputError) as problem:
         return Page({"head": _head(), "lead": _problem(problem)}, _digest(str(problem)))
     selection = Selection.from_url(name, query)
@@ -49,13 +49,13 @@ def page(library: Library, path: str, query: str, refresh: bool) -> Page:
     return Page(dict(regions), _version_of(snapshot), drawn)
 
 
-def version(library: Library, path: str) -> str:
+def version(open_runs: OpenRuns, path: str) -> str:
     """Changes when the page at `path` should be drawn again."""
     name = _run_name(path)
     if name is None:
-        return _digest(repr(library.listing()))
+        return _digest(repr(open_runs.listing()))
     try:
-        return _version_of(library.snapshot(name))
+        return _version_of(open_runs.snapshot(name))
     except (StoreError, InputError) as problem:
         return _digest(str(problem))
 

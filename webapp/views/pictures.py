@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tracediff.analyzer import costs, wording
-from tracediff.analyzer.costs import Cost
-from tracediff.analyzer.renderers.markup import Element, el
-from tracediff.webapp.library import Snapshot
-from tracediff.webapp.selection import Selection
-from tracediff.webapp.views import figures, focus
+from ...analyzer import wording
+from ...analyzer.analysis import costs
+from ...analyzer.analysis.costs import Cost
+from ...analyzer.renderers.markup import Element, el
+from ..open_runs import Snapshot
+from ..selection import Selection
+from . import figures, focus
 
 _MOST_BARS = 10
 
@@ -82,10 +83,18 @@ def _bars(entries: Sequence[Cost], measure: str, are_ranks: bool) -> Element:
     largest = str(max(values, default=0) or 1)
     cells = (
         [
-            el("span", cost.name),
+            el("span", _name(cost)),
             el("progress", value=str(value), max=largest, aria_hidden="true"),
             el("span", spell(value)),
         ]
         for cost, value in zip(shown, values, strict=True)
     )
     return el(f"div.bars.{measure}", cells)
+
+
+def _name(cost: Cost) -> str:
+    if isinstance(cost.subject, int):
+        return f"rank {cost.subject}"
+    label, op = cost.subject.label, cost.subject.site.op
+    what = "new variables" if label.purpose == "create" else wording.label_text(label) or op
+    return f"{wording.cite(cost.subject.stack)} {wording.shorten(what, 32)}"

@@ -2,12 +2,12 @@
 
 import time
 
-from tracediff.analyzer import Verdict
-from tracediff.analyzer.renderers.html import badge
-from tracediff.analyzer.renderers.markup import Element, el
-from tracediff.webapp import intake
-from tracediff.webapp.library import Library
-from tracediff.webapp.store import StoredRun
+from ...analyzer import Verdict
+from ...analyzer.renderers.html import badge
+from ...analyzer.renderers.markup import Element, el
+from .. import intake
+from ..open_runs import OpenRuns
+from ..store import StoredRun
 
 _MOST_RUNS = 200
 
@@ -33,8 +33,8 @@ def drop_zone() -> Element:
     )
 
 
-def lists(library: Library) -> Element:
-    runs = library.listing()
+def lists(open_runs: OpenRuns) -> Element:
+    runs = open_runs.listing()
     rows = [_run_row(run) for run in runs[:_MOST_RUNS]]
     samples = [
         el(
@@ -44,7 +44,7 @@ def lists(library: Library) -> Element:
             href=f"/runs/{sample.name}",
             title=sample.summary,
         )
-        for sample in library.samples()
+        for sample in open_runs.samples()
     ]
     return el(
         "div",

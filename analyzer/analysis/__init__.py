@@ -1,0 +1,1 @@
+"""What follows from comparing the ranks. Facts, never sentences."""

@@ -1,0 +1,253 @@
+"""Alignment by key: what TensorFlow paired, and the first pairs that should not have been."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...recorder.format.definitions import Frame
+from ..model import meaning, stacks
+from ..model.catalog import Array, Origin
+from ..model.collectives import UNFINISHED, Collectives, match
+from ..model.trace import Trace
+from . import symptoms
+
+_MOST_MISMATCHES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Lane:
+    """One rank's instances in the groups that it shares with the same peers."""
+
+    trace: Trace
+    rows: Collectives
+
+    @functools.cached_property
+    def places(self) -> frozenset[int]:
+        return frozenset(np.unique(self.rows.places).tolist())
+
+
+@dataclass(frozen=True, order=True)
+class Mismatch:
+    position: int  # in the longest lane: where the instance is, or would be
+    instance_key: int
+    ident: int
+
+
+def lanes_by_membership(traces: Sequence[Trace]) -> list[list[Lane]]:
+    """Groups with the same members are compared together. Those within one process are not."""
+    sizes: dict[int, int] = {}
+    devices: dict[int, dict[Trace, int]] = {}
+    for trace in traces:
+        rows = trace.collectives
+        for group in _distinct(rows.group_key):
+            inside = rows.group_key == group
+            sizes[group] = max(sizes.get(group, 0), int(rows.group_size[inside].max()))
+            used = rows.catalog.devices[_distinct(rows.origin[inside])]
+            devices.setdefault(group, {})[trace] = len(set(used.tolist()))
+    world = max((trace.cluster.size for trace in traces), default=0)
+    groups_of: dict[tuple[Trace, ...], list[int]] = {}
+    for group, users in sorted(devices.items()):
+        if min(users.values()) >= sizes[group]:
+            continue
+        is_subgroup = sum(users.values()) >= sizes[group] or sizes[group] < world
+        groups_of.setdefault(tuple(users if is_subgroup else traces), []).append(group)
+    return [[_lane(trace, groups) for trace in members] for members, groups in groups_of.items()]
+
+
+def longest(lanes: Sequence[Lane]) -> Lane:
+    return max(lanes, key=lambda lane: len(lane.rows))
+
+
+class Comparison:
+    """Two lanes, paired as TensorFlow paired them."""
+
+    def __init__(self, first: Lane, second: Lane) -> None:
+        self.first, self.second = first, second
+        self.partner = match(first.rows.ident, second.rows.ident)
+        self.substitutions: list[tuple[Origin, Origin]] = []
+
+    def mismatches(self) -> list[Mismatch]:
+        a, b = self.first.rows, self.second.rows
+        found = [_mismatch(a, index, index) for index in self.conflicts]
+        if (index := _first_never_run(self.first, self.second, self.partner)) is not None:
+            found.append(_mismatch(a, index, index))
+        if np.count_nonzero(self.partner >= 0) < len(b):
+            back = match(b.ident, a.ident)
+            if (index := _first_never_run(self.second, self.first, back)) is not None:
+                found.append(_mismatch(b, index, back[:index].max(initial=-1) + 1))
+        return sorted(found)
+
+    @functools.cached_property
+    def conflicts(self) -> list[int]:
+        """Rows of the first lane whose partner is something else: the first of each sort."""
+        return sorted(self._first_conflicts.values())[:_MOST_MISMATCHES]
+
+    def conflicting_rows(self) -> Array:
+        """A mask over the first lane: every row whose partner is something else."""
+        mask: Array = np.zeros(len(self.partner), bool)
+        rows, pairs, differs = self._suspects
+        mask[rows] = differs | np.isin(pairs, [p for p, _ in self._first_conflicts if p >= 0])
+        return mask
+
+    @functools.cached_property
+    def _suspects(self) -> tuple[Array, Array, Array]:
+        """Rows that differ at all, each one's pair of origins, and whether its tensor differs."""
+        a, b, catalog = self.first.rows, self.second.rows, self.first.rows.catalog
+        rows = np.flatnonzero(self.partner >= 0)
+        others = self.partner[rows]
+        differs = a.shape_hash[rows] != b.shape_hash[others]
+        differs |= a.group_size[rows] != b.group_size[others]
+        origins = a.origin[rows], b.origin[others]
+        suspect = differs | (catalog.spellings[origins[0]] != catalog.spellings[origins[1]])
+        if self.first.trace.dropped or self.second.trace.dropped:
+            # A new strategy starts its keys over, and the earlier use may have been dropped.
+            suspect &= _epochs(self.first, rows) == _epochs(self.second, others)
+        pairs = origins[0][suspect].astype(np.int64) << 32 | origins[1][suspect]
+        return rows[suspect], pairs, differs[suspect]
+
+    @functools.cached_property
+    def _first_conflicts(self) -> dict[tuple[int, bool], int]:
+        rows, pairs, differs = self._suspects
+        origins = self.first.rows.catalog.origins
+        found = {(-pair - 1, True): row for pair, row in _firsts(pairs[differs], rows[differs])}
+        stands_for: tuple[dict[int, int], dict[int, int]] = {}, {}
+        renamed = False
+        for pair, row in _firsts(pairs, rows):
+            if self._conflict(pair >> 32, pair & 0xFFFFFFFF, stands_for):
+                found.pop((-pair - 1, True), None)
+                found[pair, False] = row
+            renamed |= origins[pair >> 32].label.purpose == "create"
+        if renamed and (crossed := meaning.first_crossed_rename(self._creations())) is not None:
+            found[int(pairs[rows == crossed][0]), False] = crossed
+        if found:
+            start = min(found.values())
+            for row in range(
+                self._start_of_detour(start, set(rows[rows < start][-64:].tolist())), start
+            ):
+                found.setdefault((int(pairs[rows == row][0]), False), row)
+        return found
+
+    def _start_of_detour(self, conflict: int, substituted: set[int]) -> int:
+        """A line that soon conflicts was no substitute when it happened to fit just before."""
+
+        def parting_frames(row: int) -> list[Frame]:
+            pair = (
+                self.first.rows[row].origin.stack,
+                self.second.rows[self.partner[row]].origin.stack,
+            )
+            parting = stacks.parting(*pair) or ()
+            return [stack[index] for stack, index in zip(pair, parting, strict=False)]
+
+        start, at_conflict = conflict, parting_frames(conflict)
+        while start - 1 in substituted:
+            before = parting_frames(start - 1)
+            is_same_detour = any(a == b for a, b in zip(before, at_conflict, strict=False))
+            if not is_same_detour or before[0].source == before[1].source:
+                break
+            start -= 1
+        return start
+
+    def _conflict(self, x: int, y: int, stands_for: tuple[dict[int, int], dict[int, int]]) -> bool:
+        catalog = self.first.rows.catalog
+        a, b = catalog.origins[x], catalog.origins[y]
+        if catalog.signatures[x] != catalog.signatures[y]:
+            return True
+        if a.site.stack and b.site.stack and meaning.labels_conflict(a.label, b.label):
+            return True
+        if a.place == b.place or a.place is None or b.place is None:
+            return False
+        # Two lines may stand for each other, if each side only ever uses its own.
+        here, there = int(catalog.places[x]), int(catalog.places[y])
+        if here in self.second.places or there in self.first.places:
+            return True
+        if a.site.stack and b.site.stack and bool(a.label.purpose) != bool(b.label.purpose):
+            return True
+        if _own_lines(a) == _own_lines(b) and self._versions_differ():
+            return False
+        if (stands_for[0].setdefault(here, there), stands_for[1].setdefault(there, here)) != (
+            there,
+            here,
+        ):
+            return True
+        self.substitutions.append((a, b))
+        return False
+
+    def _versions_differ(self) -> bool:
+        return self.first.trace.process.versions != self.second.trace.process.versions
+
+    def _creations(self) -> Iterator[tuple[int, str, str]]:
+        a, b = self.first.rows, self.second.rows
+        creates = a.catalog.creations()
+        for row in np.flatnonzero(creates[a.origin] & (self.partner >= 0)).tolist():
+            ours, theirs = (
+                a.catalog.origins[i].label for i in (a.origin[row], b.origin[self.partner[row]])
+            )
+            if theirs.purpose == "create" and not meaning.labels_conflict(ours, theirs):
+                yield row, ours.members[0].name, theirs.members[0].name
+
+
+def will_never_run(holder: Lane, index: int, other: Lane, partner: Array) -> bool:
+    """Whether `other`, which lacks this row of `holder`, is known not to be merely behind."""
+    rows, theirs = holder.rows, other.rows
+    is_waiting = rows.duration_us[index] == UNFINISHED
+    if other.trace.stops_early:
+        return False
+    if symptoms.finished_untroubled(other.trace):
+        return bool(is_waiting or not (other.trace.dropped or other.trace.blind_spots))
+    if not is_waiting:  # so the other did run it, and its file is the older one
+        return False
+    step = rows.step[index]
+    earlier = np.flatnonzero((partner[:index] >= 0) & (rows.step[:index] < step))
+    shift = theirs.step[partner[earlier[-1]]] - rows.step[earlier[-1]] if len(earlier) else 0
+    went_on = (theirs.step > step + shift) & (theirs.group_key == rows.group_key[index])
+    went_on &= theirs.instance_key > rows.instance_key[index]
+    has_threads = ((rows.step > step) & (rows.duration_us != UNFINISHED)).any()
+    if went_on.any() and not has_threads:
+        return True
+    # Each waits in a collective that the other never began.
+    elsewhere = [i for i in theirs.unfinished.tolist() if rows.find(theirs.ident[i]) is None]
+    return bool(
+        elsewhere
+        and symptoms.stuck_since(holder.trace, rows[index]) is not None
+        and symptoms.stuck_since(other.trace, theirs[elsewhere[0]]) is not None
+    )
+
+
+def _first_never_run(holder: Lane, other: Lane, partner: Array) -> int | None:
+    lacking = np.flatnonzero(partner < 0)
+    waiting = lacking[holder.rows.duration_us[lacking] == UNFINISHED]
+    candidates = sorted({*lacking[:1].tolist(), *waiting[:_MOST_MISMATCHES].tolist()})
+    return next((i for i in candidates if will_never_run(holder, i, other, partner)), None)
+
+
+def _mismatch(rows: Collectives, index: int, position: int) -> Mismatch:
+    return Mismatch(int(position), int(rows.instance_key[index]), int(rows.ident[index]))
+
+
+def _firsts(pairs: Array, rows: Array) -> list[tuple[int, int]]:
+    """Each distinct pair with its first row, in the order of the rows."""
+    distinct, first = np.unique(pairs, return_index=True)
+    order = np.argsort(first)
+    return list(zip(distinct[order].tolist(), rows[first[order]].tolist(), strict=True))
+
+
+def _distinct(column: Array) -> list[int]:
+    if len(column) and column.min() == column.max():
+        return [int(column[0])]
+    return list(np.unique(column).tolist())
+
+
+def _lane(trace: Trace, groups: list[int]) -> Lane:
+    inside = np.isin(trace.instances.group_key, groups)
+    return Lane(trace, trace.instances if inside.all() else trace.instances.take(inside))
+
+
+def _epochs(lane: Lane, rows: Array) -> Array:
+    starts = [strategy.seq for strategy in lane.trace.strategies if strategy.cluster.jobs]
+    return np.searchsorted(starts, lane.rows.seq[rows])
+
+
+def _own_lines(origin: Origin) -> list[object]:
+    return [key for key in origin.place or () if key[2]]

@@ -1,0 +1,66 @@
+"""What several diagnoses need to know, worked out once."""
+
+import functools
+
+from ..model.job import Job
+from ..model.trace import Trace
+from . import alignment, symptoms
+from .clocks import Clocks
+from .peers import Peers
+from .symptoms import Symptom
+from .waiting import Wait
+
+
+class Evidence:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.traces = job.traces
+
+    @functools.cached_property
+    def groups(self) -> list[Peers]:
+        return [Peers(lanes) for lanes in alignment.lanes_by_membership(self.traces)]
+
+    @functools.cached_property
+    def clocks(self) -> Clocks:
+        return Clocks(self.traces)
+
+    @functools.cached_property
+    def waits(self) -> list[Wait]:
+        """Unanswered instances, those that some rank never began first."""
+        waits = []
+        for group in self.groups:
+            firsts = {
+                int(lane.rows.ident[index]): (int(lane.rows.step[index]), index)
+                for lane in group.lanes
+                for index in lane.rows.unfinished[:4].tolist()
+            }
+            waits += [Wait(group, ident) for ident in sorted(firsts, key=firsts.__getitem__)[:16]]
+        return sorted((w for w in waits if not w.is_answered), key=lambda wait: not wait.absent)
+
+    @functools.cached_property
+    def witnesses(self) -> list[tuple[Trace, int | None, bool]]:
+        """A few ranks that another's death would show on, the longest-lived first.
+
+        Each comes with when it heard that a peer was lost, and whether it was left waiting.
+        """
+        found = []
+        for trace in self.traces:
+            lost = symptoms.first_of(trace, Symptom.PEER_LOST, Symptom.RELAYED)
+            is_affected = bool(len(trace.instances.unfinished)) or trace.is_joining
+            if lost or is_affected or (trace.exit and trace.exit.signal):
+                heard_us = self.clocks.at(trace, lost.time_us) if lost else None
+                found.append((trace, heard_us, is_affected))
+        found.sort(key=lambda w: (w[1] is None, -self.clocks.last_seen(w[0])))
+        return found[:8]
+
+    @property
+    def is_partial(self) -> bool:
+        """Some rank, or some of a rank's collectives, were not seen."""
+        unseen = any(trace.blind_spots or trace.stops_early for trace in self.traces)
+        return unseen or bool(self.job.missing_ranks)
+
+    @functools.cached_property
+    def outdated(self) -> frozenset[Trace]:
+        """Traces of processes that went on past the end of their file."""
+        behind = [t for group in self.groups for t in group.behind if not t.has_ended]
+        return frozenset([*behind, *(t for t in self.traces if t.stops_early)])

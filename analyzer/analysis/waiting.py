@@ -1,0 +1,24 @@
+"""Instances that ranks wait in, and who has not come."""
+
+from ..model.collectives import Collective
+from ..model.trace import Trace
+from .peers import Peers
+
+
+class Wait:
+    """An instance that some ranks began and none finished."""
+
+    def __init__(self, group: Peers, ident: int) -> None:
+        self.waiting: list[tuple[Trace, Collective]] = []
+        self.absent: list[Trace] = []
+        for lane in group.lanes:
+            index = lane.rows.find(ident)
+            if index is None:
+                self.absent.append(lane.trace)
+            else:
+                self.waiting.append((lane.trace, lane.rows[index]))
+        self.row = self.waiting[0][1]
+
+    @property
+    def is_answered(self) -> bool:
+        return any(row.duration_us is not None for _, row in self.waiting)

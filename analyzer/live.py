@@ -1,0 +1,53 @@
+"""Diagnosing a job again and again while it runs."""
+
+from collections.abc import Sequence
+
+from .exceptions import NoTraces
+from .model.job import Job
+from .reading.following import Tail
+from .report import Report, Verdict
+from .run import Run
+
+
+class Follower:
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._tail = Tail(paths)
+        self._job: Job | None = None
+        self._latest: tuple[Run, Report] | None = None
+
+    def refresh(self) -> tuple[Run, Report]:
+        """The same objects as last time when nothing has changed. Raises InputError."""
+        job = self._tail.refresh()
+        if self._latest is None or job is not self._job:
+            run = Run.of(job)
+            self._job, self._latest = job, (run, run.diagnose())
+        return self._latest
+
+    def poll(self) -> Report | None:
+        """None until there is a trace."""
+        try:
+            return self.refresh()[1]
+        except NoTraces:
+            return None
+
+    @property
+    def run(self) -> Run | None:
+        return self._latest[0] if self._latest else None
+
+    @property
+    def report(self) -> Report | None:
+        return self._latest[1] if self._latest else None
+
+    @property
+    def has_problem(self) -> bool:
+        return self.report is not None and self.report.verdict.exit_status == 1
+
+    @property
+    def is_over(self) -> bool:
+        if self.report is None:
+            return False
+        return self.report.verdict == Verdict.AGREE or self._tail.is_complete
+
+    @property
+    def longest_silence(self) -> float:
+        return self._tail.longest_silence

@@ -1,0 +1,1 @@
+"""What the traces say: a job, its traces, their collectives and groups."""

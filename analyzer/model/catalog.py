@@ -1,0 +1,110 @@
+"""One copy of each definition for all ranks, so that ranks compare as arrays of numbers."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...recorder.format.definitions import Label, Site, Stack
+from . import meaning, stacks
+
+T = TypeVar("T", bound=Hashable)
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A collective op, as reached from one line."""
+
+    site: Site
+    function: str  # empty when eager
+    stack: Stack
+    place: stacks.Place | None  # None when the call's record was dropped
+
+    @property
+    def label(self) -> Label:
+        return self.site.label
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.origins: list[Origin] = []
+        self._shared: dict[Any, Any] = {}
+        self._origin_ids: dict[tuple[int, int, str], int] = {}
+        self._tokens: dict[Hashable, int] = {}
+        self._rows: list[tuple[int, int, int, int, int, int]] = []
+        self._table: Array = np.zeros((0, 6), np.int32)
+        self._arrays: dict[tuple[str, int, int], Array] = {}
+
+    def share(self, value: T) -> T:
+        shared: T = self._shared.setdefault((type(value), value), value)
+        return shared
+
+    def share_array(self, array: Array) -> Array:
+        """Ranks that agree hold the same columns, so they can hold them once."""
+        sample = hash(array[:: len(array) // 64 + 1].tobytes())
+        known = self._arrays.setdefault((array.dtype.str, len(array), sample), array)
+        return known if known is array or np.array_equal(known, array) else array
+
+    def forget_arrays(self) -> None:
+        self._arrays.clear()
+
+    def origin_id(self, site: Site, caller: Stack | None, function: str) -> int:
+        """`site` and `caller` must have been shared: they are told apart by identity."""
+        key = id(site), id(caller), function
+        if key not in self._origin_ids:
+            stack = (caller or ()) + site.stack
+            place = None if caller is None else stacks.place_of(stack)
+            signature = meaning.signature(site)
+            parts = (
+                signature,
+                place,
+                (signature, place, meaning.label_identity(site.label)),
+                (signature, place, site.label),
+                site.device,
+            )
+            a, b, c, d, e = (self._tokens.setdefault(part, len(self._tokens)) for part in parts)
+            self._rows.append((a, b, c, d, e, site.item_bytes))
+            self._origin_ids[key] = len(self.origins)
+            self.origins.append(Origin(site, function, stack, place))
+        return self._origin_ids[key]
+
+    def creations(self) -> Array:
+        """For each origin id, whether it is the broadcast that creates a variable."""
+        return np.array([origin.label.purpose == "create" for origin in self.origins], bool)
+
+    # Each of these maps origin ids to numbers that are equal where the thing named is.
+
+    @property
+    def signatures(self) -> Array:
+        return self._column(0)
+
+    @property
+    def places(self) -> Array:
+        return self._column(1)
+
+    @property
+    def meanings(self) -> Array:
+        """Signature, place and label, whatever automatic suffixes its names have."""
+        return self._column(2)
+
+    @property
+    def spellings(self) -> Array:
+        """Signature, place and label, to the letter."""
+        return self._column(3)
+
+    @property
+    def devices(self) -> Array:
+        return self._column(4)
+
+    @property
+    def item_bytes(self) -> Array:
+        return self._column(5)
+
+    def _column(self, index: int) -> Array:
+        table = self._table  # the dashboard's threads share a catalog
+        if added := self._rows[len(table) :]:
+            table = self._table = np.concatenate([table, np.array(added, np.int32)])
+        return table[:, index]

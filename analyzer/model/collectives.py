@@ -1,0 +1,147 @@
+"""One rank's collectives, as columns in program order."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .catalog import Array, Catalog, Origin
+
+UNFINISHED = -1
+
+
+@dataclass(frozen=True)
+class Collective:
+    """One row."""
+
+    origin: Origin
+    group_key: int
+    group_size: int
+    instance_key: int
+    occurrence: int
+    shape: tuple[int, ...]
+    step: int
+    seq: int
+    begin_us: int
+    duration_us: int | None
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.origin.site.item_bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Collectives:
+    catalog: Catalog
+    dims: Array  # every shape, end to end
+    origin: Array
+    ident: Array  # a hash of group, key and occurrence: what TensorFlow pairs by
+    group_key: Array
+    group_size: Array
+    instance_key: Array
+    occurrence: Array
+    shape_hash: Array
+    ndim: Array
+    dims_start: Array
+    step: Array  # counts calls and eager collectives
+    seq: Array
+    begin_us: Array
+    duration_us: Array
+
+    def __len__(self) -> int:
+        return len(self.origin)
+
+    def __getitem__(self, index: int) -> Collective:
+        duration = int(self.duration_us[index])
+        return Collective(
+            self.catalog.origins[self.origin[index]],
+            int(self.group_key[index]),
+            int(self.group_size[index]),
+            int(self.instance_key[index]),
+            int(self.occurrence[index]),
+            self.shape(index),
+            int(self.step[index]),
+            int(self.seq[index]),
+            int(self.begin_us[index]),
+            None if duration == UNFINISHED else duration,
+        )
+
+    def shape(self, index: int) -> tuple[int, ...]:
+        start = int(self.dims_start[index])
+        return tuple(self.dims[start : start + int(self.ndim[index])].tolist())
+
+    def take(self, rows: Array | slice) -> "Collectives":
+        return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
+
+    def find(self, ident: int) -> int | None:
+        found = np.flatnonzero(self.ident == np.uint64(ident))
+        return int(found[0]) if len(found) else None
+
+    @property
+    def unfinished(self) -> Array:
+        return np.flatnonzero(self.duration_us == UNFINISHED)
+
+    @property
+    def meanings(self) -> Array:
+        meanings: Array = self.catalog.meanings[self.origin]
+        return meanings
+
+    @property
+    def places(self) -> Array:
+        places: Array = self.catalog.places[self.origin]
+        return places
+
+    @property
+    def bytes(self) -> Array:
+        sizes: Array = self.catalog.item_bytes[self.origin].astype(np.int64)
+        for axis in range(int(self.ndim.max(initial=0))):
+            rows = self.ndim > axis
+            sizes[rows] *= self.dims[self.dims_start[rows] + axis]
+        return sizes
+
+    def shared(self) -> "Collectives":
+        share = self.catalog.share_array
+        alike: dict[str, Any] = {
+            name: share(getattr(self, name)) for name in ("dims", *_COLUMNS[:-3])
+        }
+        return dataclasses.replace(self, **alike)
+
+    def one_per_instance(self) -> "Collectives":
+        """Fold the local devices. An instance is finished once all of them have finished it."""
+        devices = self.catalog.devices[self.origin]
+        if not len(self) or (devices == devices[0]).all():
+            return self
+        _, first, instance = np.unique(self.ident, return_index=True, return_inverse=True)
+        open_instances = np.zeros(len(first), bool)
+        open_instances[instance[self.unfinished]] = True
+        order = np.argsort(first)
+        folded = self.take(first[order])
+        folded.duration_us[open_instances[order]] = UNFINISHED
+        return folded.shared()
+
+
+_COLUMNS = [field.name for field in dataclasses.fields(Collectives)][2:]
+
+
+def mix(*columns: Array) -> Array:
+    """A 64-bit hash of each row."""
+    hashes: Array = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        hashes = (hashes + column.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    return hashes
+
+
+def match(first: Array, second: Array) -> Array:
+    """For each ident in `first`, its index in `second`, or -1."""
+    common = min(len(first), len(second))
+    found: Array = np.full(len(first), -1)
+    if first is second or np.array_equal(first[:common], second[:common]):
+        found[:common] = np.arange(common)
+    else:
+        order = np.argsort(second)
+        nearest = order[np.minimum(np.searchsorted(second[order], first), len(second) - 1)]
+        found = np.where(second[nearest] == first, nearest, -1)
+    return found

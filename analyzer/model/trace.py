@@ -1,0 +1,181 @@
+"""What one process's trace says."""
+
+import enum
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ...recorder.format.cluster import Cluster
+from ...recorder.format.definitions import Site, Stack
+from ...recorder.format.wire import DEFAULT_STALL_SECONDS, heartbeat_interval
+from .catalog import Array
+from .collectives import Collectives
+
+
+@dataclass(frozen=True)
+class Process:
+    rank: int
+    host: str
+    pid: int
+    parent_pid: int
+    start_unix_us: int
+    job_id: str
+    probe: str
+    versions: Mapping[str, str]
+    settings: Mapping[str, str]
+    startup_cluster: Cluster
+    cluster: Cluster
+
+
+@dataclass(frozen=True)
+class Moment:
+    seq: int
+    time_us: int
+
+
+@dataclass(frozen=True)
+class Strategy(Moment):
+    name: str
+    cluster: Cluster
+    stack: Stack
+    communication: Mapping[str, str]
+    proxy_variable: str
+    proxy_applies: bool
+    devices: tuple[str, ...] | None = None  # None while the constructor has not returned
+    joined_us: int | None = None
+
+
+@dataclass(frozen=True)
+class Restore(Moment):
+    stack: Stack
+    path: str
+    fingerprint: str
+
+
+class Fate(enum.IntEnum):
+    RAISED = 0
+    HANDLING = 1
+    FATAL = 2
+
+
+@dataclass(frozen=True)
+class Error(Moment):
+    type: str
+    message: str
+    stack: Stack
+    fate: Fate
+    number: int
+    context: int
+
+
+@dataclass(frozen=True)
+class Thread:
+    name: str
+    stack: Stack
+    trains: bool
+
+
+@dataclass(frozen=True)
+class Stall(Moment):
+    idle_us: int
+    threads: tuple[Thread, ...]
+
+
+@dataclass(frozen=True)
+class BlindSpot:
+    what: str
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class Exit(Moment):
+    signal: int
+    status: int
+    stack: Stack
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    name: str
+    process: Process
+    collectives: Collectives  # one row for each local device
+    instances: Collectives
+    call_seqs: Array
+    sites: tuple[Site, ...]  # also those of a call that had yet to reach them
+    strategies: tuple[Strategy, ...]
+    tf_configs: tuple[Cluster, ...]  # each value that TF_CONFIG was seen to have
+    restores: tuple[Restore, ...]
+    errors: tuple[Error, ...]
+    stalls: tuple[Stall, ...]
+    blind_spots: tuple[BlindSpot, ...]
+    exit: Exit | None
+    last_seq: int
+    last_seen_us: int
+    last_progress_us: int
+    python_blocked: bool
+    dropped: tuple[int, int] | None  # first and last seq
+    gave_up: bool
+    damaged_at: int | None  # a byte offset; nothing after it was read
+    cut: bool  # ends inside a record
+
+    @functools.cached_property
+    def strategy(self) -> Strategy | None:
+        """The one that counts: the latest with a cluster, or else the latest."""
+        with_cluster = [s for s in self.strategies if s.cluster.jobs]
+        return next(reversed(with_cluster or self.strategies), None)
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.strategy.cluster if self.strategy else self.process.cluster
+
+    @functools.cached_property
+    def rank(self) -> int:
+        return self.cluster.rank if self.cluster.jobs else self.process.rank
+
+    @property
+    def joined(self) -> bool:
+        return self.strategy is not None and self.strategy.joined_us is not None
+
+    @property
+    def is_joining(self) -> bool:
+        return self.strategy is not None and self.strategy.devices is None
+
+    @property
+    def fatal_error(self) -> Error | None:
+        return next((e for e in reversed(self.errors) if e.fate == Fate.FATAL), None)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.exit is not None or self.fatal_error is not None
+
+    @property
+    def exited_normally(self) -> bool:
+        ending = self.exit
+        return bool(ending and not ending.signal and not ending.status and not self.fatal_error)
+
+    @property
+    def stops_early(self) -> bool:
+        """The process may have gone on past the end of the file."""
+        return self.gave_up or (self.exit is None and (self.cut or self.damaged_at is not None))
+
+    @property
+    def lifetime(self) -> tuple[int, int]:
+        """By the host's own clock."""
+        return self.process.start_unix_us, self.process.start_unix_us + self.last_seen_us
+
+    @property
+    def stall_seconds(self) -> float:
+        try:
+            seconds = float(self.process.settings["TRACEDIFF_STALL_SECONDS"])
+        except (KeyError, ValueError):
+            return DEFAULT_STALL_SECONDS
+        return seconds if 0 < seconds < 1e12 else DEFAULT_STALL_SECONDS
+
+    @property
+    def heartbeat_slack_us(self) -> int:
+        """How long a living rank may go without a record."""
+        idle_seconds = (self.last_seen_us - self.last_progress_us) / 1e6
+        return int((2 * heartbeat_interval(idle_seconds) + 4) * 1e6)
+
+    def stalls_after(self, seq: int) -> list[Stall]:
+        return [stall for stall in self.stalls if stall.seq > seq]

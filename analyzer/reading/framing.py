@@ -1,0 +1,114 @@
+"""Splitting a trace's bytes into runs of whole, undamaged records."""
+
+import zlib
+from collections.abc import Iterator
+
+from ...recorder.format import wire
+from ..exceptions import EmptyTrace, InputError, NotATrace
+from . import limits
+
+_RECORD_TAGS = {kind << 3 | 2 for kind in (wire.BEGINS, wire.ENDS, wire.CALLS, wire.EVENTS)}
+
+
+def check_preamble(name: str, head: bytes) -> bool:
+    """Returns whether the recorder gave up."""
+    present = head.rstrip(b"\0")
+    if not head:
+        raise EmptyTrace(f"{name}: is empty")
+    if not present:
+        raise NotATrace(f"{name}: holds only zeros where a trace's header should be")
+    if not wire.MAGIC.startswith(present[: len(wire.MAGIC)]):
+        raise NotATrace(f"{name}: is not a tracediff trace")
+    if len(present) < wire.GAVE_UP_OFFSET or len(head) < len(wire.PREAMBLE):
+        raise EmptyTrace(f"{name}: ends inside its header")
+    if (version := head[wire.VERSION_OFFSET]) > wire.FORMAT_VERSION:
+        raise InputError(
+            f"{name}: has trace format version {version}, and this tracediff reads up to "
+            f"{wire.FORMAT_VERSION}. Upgrade tracediff."
+        )
+    return head[wire.GAVE_UP_OFFSET] == 1
+
+
+class Framer:
+    """Fed the bytes after the preamble. It can go on from `offset` when the file has grown."""
+
+    def __init__(self) -> None:
+        self.offset = len(wire.PREAMBLE)  # all before this was handed out
+        self.damaged = False
+        self.leftover = 0  # bytes of an unfinished record at the end
+        self._seq = 0
+        self._crc = 0
+
+    def split(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        buffer = b""
+        for block in blocks:
+            buffer += block
+            checked, failed_end = self._check_stretches(buffer)
+            if checked:
+                self.offset += checked
+                yield buffer[:checked]
+            if failed_end:
+                self.damaged = True
+                yield self._salvage(buffer[checked : failed_end - wire.SYNC_BYTES])
+                return
+            buffer = buffer[checked:]
+            if len(buffer) > limits.MOST_RECORD_BYTES:
+                break
+        # No record ends in a zero byte, and a cut one must not be completed by padding.
+        buffer = buffer.rstrip(b"\0")
+        ends, broken = self._walk(buffer)
+        self.damaged = broken or len(buffer) > limits.MOST_RECORD_BYTES
+        whole = ends[-1] if ends else 0
+        self.leftover = len(buffer) - whole
+        self._seq += len(ends)
+        self._crc = zlib.crc32(buffer[:whole], self._crc)
+        self.offset += whole
+        yield buffer[:whole]
+
+    def _check_stretches(self, buffer: bytes) -> tuple[int, int]:
+        """How many bytes check out, and where the first stretch that does not ends."""
+        start, view = 0, memoryview(buffer)
+        while (found := buffer.find(wire.SYNC_MARK, start)) >= 0:
+            end = found + len(wire.SYNC_MARK)
+            if end - start < wire.SYNC_BYTES:
+                return start, start + wire.SYNC_BYTES
+            crc, seq = wire.read_sync(buffer, end)
+            actual = zlib.crc32(view[start : end - wire.SYNC_BYTES], self._crc)
+            if buffer[end - wire.SYNC_BYTES : end] != wire.sync(actual, seq) or crc != actual:
+                return start, end
+            start, self._seq, self._crc = end, seq, 0
+        return start, 0
+
+    def _salvage(self, stretch: bytes) -> bytes:
+        """The records before a break in the framing. Without one, any value may be the bad one."""
+        ends, _ = self._walk(stretch)
+        usable = ends[-1] if ends and ends[-1] < len(stretch) else 0
+        self.offset += usable
+        return stretch[:usable]
+
+    def _walk(self, data: bytes) -> tuple[list[int], bool]:
+        """The end of each whole record, and whether something that is no record follows."""
+        ends: list[int] = []
+        position = 0
+        while position < len(data):
+            if data[position] not in _RECORD_TAGS:
+                is_cut_sync = data[position] == wire.SYNCS << 3 | 2
+                return ends, not (is_cut_sync and len(data) - position < wire.SYNC_BYTES)
+            length, start = _varint(data, position + 1)
+            end = start + length
+            if end > len(data):
+                return ends, length > limits.MOST_RECORD_BYTES
+            if not data.endswith(wire.field(wire.SEQ, self._seq + len(ends) + 1), start, end):
+                return ends, True
+            ends.append(end)
+            position = end
+        return ends, False
+
+
+def _varint(data: bytes, start: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(data[start : start + 5]):
+        value |= (byte & 127) << 7 * index
+        if byte < 128:
+            return value, start + index + 1
+    return value, len(data) + 1

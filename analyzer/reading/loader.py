@@ -1,0 +1,141 @@
+"""From paths to a Job, once or again and again as a job writes."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import IO
+
+from .. import wording
+from ..exceptions import EmptyTrace, InputError, NotATrace, NoTraces, OverLimit
+from ..model import stacks
+from ..model.catalog import Catalog
+from ..model.job import Job
+from ..model.trace import Trace
+from . import attempts, sources
+from .reader import TraceReader
+
+Progress = Callable[[int, int], None]  # bytes read, bytes in all
+_TRACE_SUFFIXES = (".pb", ".pb.gz")
+
+
+@dataclass
+class _Content:
+    stamp: object = None
+    traces: list[Trace] = field(default_factory=list)
+    problems: list[InputError] = field(default_factory=list)
+    reader: TraceReader | None = None
+
+
+class Loader:
+    """With `follow`, each refresh reads only the bytes that are new."""
+
+    def __init__(
+        self,
+        paths: Sequence[str | os.PathLike[str]],
+        follow: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        self._paths = [os.fspath(path) for path in paths]
+        self._follow = follow
+        self._progress = progress
+        self._catalog = Catalog()
+        self._contents: dict[str, _Content] = {}
+        self._job: Job | None = None
+        self._done = self._total = 0
+
+    def refresh(self) -> Job:
+        """Returns the same object as last time when nothing has changed."""
+        files = [file for path in self._paths for file in sources.list_files(path)]
+        known = self._contents
+        if self._job and {f.name: f.stamp for f in files} == {n: c.stamp for n, c in known.items()}:
+            return self._job
+        self._job = None
+        self._contents = {file.name: known.get(file.name) or _Content() for file in files}
+        self._done, self._total = 0, sum(file.size for file in files)
+        for file in files:
+            content, done = self._contents[file.name], self._done + file.size
+            if content.stamp != file.stamp:
+                self._read(file, content)
+            self._advance(done - self._done)
+        self._catalog.forget_arrays()
+        self._job = self._assemble(files)
+        return self._job
+
+    def _read(self, file: sources.File, content: _Content) -> None:
+        content.stamp, content.traces, content.problems = file.stamp, [], []
+        try:
+            with file.open() as stream:
+                if not sources.is_archive(sources.read_head(stream)):
+                    self._read_plain(file, stream, content)
+                elif file.named or file.name.endswith(sources.ARCHIVE_SUFFIXES):
+                    self._read_archive(file, stream, content)
+        except InputError as problem:
+            content.reader = None
+            if file.named and isinstance(problem, OverLimit):
+                raise
+            if file.named or is_worth_naming(file.name, problem):
+                content.problems.append(problem)
+        except (*sources.UNPACKING_ERRORS, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            content.problems.append(InputError(f"{file.name}: cannot be read ({reason})"))
+
+    def _read_plain(self, file: sources.File, stream: IO[bytes], content: _Content) -> None:
+        reader = content.reader
+        if reader is None or not reader.can_resume(stream):
+            reader = TraceReader(file.name, self._catalog)
+        reader.read(stream, self._advance)
+        content.traces = [reader.trace()]
+        content.reader = reader if self._follow and not content.traces[0].exit else None
+
+    def _read_archive(self, file: sources.File, stream: IO[bytes], content: _Content) -> None:
+        start = self._done
+        for name, member in sources.unpack(file, stream):
+            reader = TraceReader(name, self._catalog)
+            try:
+                reader.read(member)
+                content.traces.append(reader.trace())
+            except OverLimit:
+                raise
+            except InputError as problem:
+                if name == file.name:
+                    raise
+                if is_worth_naming(name, problem):
+                    content.problems.append(problem)
+            self._advance(start + stream.tell() - self._done)
+        if not content.traces and not content.problems:
+            raise NotATrace(f"{file.name}: holds no traces")
+
+    def _advance(self, size: int) -> None:
+        self._done += size
+        if self._progress:
+            self._progress(min(self._done, self._total), self._total)
+
+    def _assemble(self, files: list[sources.File]) -> Job:
+        contents = [(file, self._contents[file.name]) for file in files]
+        traces = [trace for _, content in contents for trace in content.traces]
+        problems = sorted({str(p) for _, content in contents for p in content.problems})
+        if not traces:
+            where = wording.listing(self._paths) or "no path"
+            raise NoTraces(
+                wording.listing(problems)
+                or f"no traces in {where}. Was TRACEDIFF_DIR set for the workers?"
+            )
+        all_named = all(file.named and len(content.traces) < 2 for file, content in contents)
+        attempt = attempts.choose(traces, all_named)
+        notes = [f"Skipped {problem}" for problem in problems[:5]]
+        if problems[5:]:
+            notes.append(f"Skipped {wording.count(len(problems) - 5, 'more unreadable file')}")
+        job = Job(attempt.traces, self._catalog, (*notes, *attempt.notes))
+        for file, content in contents:
+            unreadable = [p for p in content.problems if not isinstance(p, EmptyTrace)]
+            if file.named and unreadable and not content.traces and job.missing_ranks:
+                raise unreadable[0]
+        return job
+
+
+def is_worth_naming(name: str, problem: InputError) -> bool:
+    """Logs and models lie beside traces, and are nobody's mistake."""
+    if not isinstance(problem, (NotATrace, EmptyTrace)):
+        return True
+    base = stacks.file_name(name)
+    return base.startswith("rank") and base.endswith(_TRACE_SUFFIXES)

@@ -1,0 +1,158 @@
+"""The ranks at an instance where they disagree, folded into branches."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...recorder.format.definitions import Stack
+from .. import wording
+from ..analysis import alignment
+from ..analysis.alignment import Comparison, Lane, Mismatch
+from ..analysis.folding import fold, ranks_of
+from ..analysis.peers import Peers
+from ..model import meaning
+from ..model.catalog import Array
+from ..model.collectives import Collective, match
+from ..model.trace import Trace
+
+_MOST_MERGED = 12
+
+
+@dataclass(eq=False)
+class Branch:
+    """Ranks that did the same at the fork. The first speaks for all."""
+
+    lanes: list[Lane]
+    index: int  # of its row, or of whatever it ran next
+    ran_it: bool
+
+    @property
+    def lane(self) -> Lane:
+        return self.lanes[0]
+
+    @property
+    def trace(self) -> Trace:
+        return self.lane.trace
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        return ranks_of(lane.trace for lane in self.lanes)
+
+    @property
+    def who(self) -> str:
+        return wording.ranks(self.ranks)
+
+    @functools.cached_property
+    def row(self) -> Collective | None:
+        return self.lane.rows[self.index] if self.index < len(self.lane.rows) else None
+
+    @functools.cached_property
+    def previous(self) -> Collective | None:
+        return self.lane.rows[self.index - 1] if self.index else None
+
+    @property
+    def stack(self) -> Stack:
+        if self.row:
+            return self.row.origin.stack
+        return self.trace.exit.stack if self.trace.exit else ()
+
+    @functools.cached_property
+    def meanings(self) -> Array:
+        return self.lane.rows.meanings
+
+    @property
+    def ahead(self) -> Array:
+        return self.meanings[self.index :]
+
+    def times_run(self, origin: Array | int, stop: int) -> int:
+        """In how many calls, or turns of a graph loop, it ran this collective before row `stop`."""
+        rows = self.lane.rows
+        found = np.flatnonzero(self.meanings[:stop] == rows.catalog.meanings[origin])
+        turns = rows.step[found].astype(np.int64) * 2**32 + rows.occurrence[found]
+        return len(np.unique(turns))
+
+
+@dataclass(frozen=True)
+class Fork:
+    group: Peers
+    mismatch: Mismatch
+    branches: list[Branch]  # by rank
+    row: Collective  # as some rank ran it
+
+    @property
+    def pair(self) -> tuple[Branch, Branch]:
+        """The largest branch and its largest rival, with one that ran the instance first."""
+        by_size = sorted(self.branches, key=lambda branch: -len(branch.lanes))
+        ran = next(branch for branch in by_size if branch.ran_it)
+        other = next(branch for branch in by_size if branch is not ran)
+        return (other, ran) if other.ran_it and other.ranks < ran.ranks else (ran, other)
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str
+    summary: str
+    help: str
+    details: tuple[str, ...] = ()
+    suspect: Branch | None = None  # blamed when no side is in the minority
+    shifts: bool = True  # every later pair is off too
+
+
+def fork_at(group: Peers, mismatch: Mismatch) -> Fork | None:
+    found = [(lane, lane.rows.find(mismatch.ident)) for lane in group.lanes]
+    present = [Branch([lane], index, True) for lane, index in found if index is not None]
+    holder = max(present, key=lambda branch: len(branch.lane.rows))
+    lacking = []
+    for lane in (lane for lane, index in found if index is None):
+        partner = match(holder.lane.rows.ident, lane.rows.ident)
+        if alignment.will_never_run(holder.lane, holder.index, lane, partner):
+            lacking.append(Branch([lane], int(partner[: holder.index].max(initial=-1)) + 1, False))
+    branches = _merge_substitutes(_fold(present)) + _fold(lacking)
+    if len(branches) < 2 or holder.row is None:
+        return None
+    return Fork(group, mismatch, sorted(branches, key=lambda branch: branch.ranks), holder.row)
+
+
+def describe(row: Collective) -> str:
+    op, dtype, reduction = meaning.signature(row.origin.site)
+    return " ".join(filter(None, (op, reduction, wording.tensor(dtype, row.shape))))
+
+
+def _fold(branches: list[Branch]) -> list[Branch]:
+    def behaviour(branch: Branch) -> object:
+        if branch.row is None:
+            return None
+        origin, shape = branch.row.origin, branch.row.shape
+        return (
+            meaning.signature(origin.site),
+            origin.place,
+            origin.label,
+            shape,
+            branch.row.group_size,
+        )
+
+    return [
+        Branch([b.lane for b in alike], alike[0].index, alike[0].ran_it)
+        for alike in fold(branches, behaviour)
+    ]
+
+
+def _merge_substitutes(branches: list[Branch]) -> list[Branch]:
+    """Branches that differ only in harmless ways, such as a name's suffix, are one."""
+    merged: list[Branch] = []
+    for branch in sorted(branches, key=lambda branch: -len(branch.lanes)):
+        for known in merged[:_MOST_MERGED]:
+            if (
+                _tensor(known) == _tensor(branch)
+                and not Comparison(known.lane, branch.lane).conflicting_rows()[known.index]
+            ):
+                known.lanes += branch.lanes
+                break
+        else:
+            merged.append(branch)
+    return merged
+
+
+def _tensor(branch: Branch) -> object:
+    return branch.row and (branch.row.shape, meaning.signature(branch.row.origin.site))

@@ -1,0 +1,92 @@
+"""Ranks that run the same collectives on different weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import wording
+from ..analysis.alignment import Lane
+from ..analysis.evidence import Evidence
+from ..analysis.folding import fold, minority, ranks_of
+from ..analysis.peers import Peers
+from ..model.trace import Restore
+from ..report import Finding, Side, Verdict
+from ..sides import who
+from ..tensorflow import fixes
+
+
+@dataclass(frozen=True)
+class UnequalRestore:
+    position: int  # of the first collective after it, in the group's longest lane
+    finding: Finding
+
+
+def first_unequal_restore(evidence: Evidence, group: Peers) -> UnequalRestore | None:
+    """Restores count where the restored weights are next used: all must have the same by then."""
+    if not any(restore.path for lane in group.lanes for restore in lane.trace.restores):
+        return None
+    creates = evidence.job.catalog.creations()
+    by_use: dict[int, dict[Lane, list[Restore]]] = {}
+    for lane in group.lanes:
+        uses = np.flatnonzero(~creates[lane.rows.origin])
+        for restore in lane.trace.restores:
+            dropped = lane.trace.dropped
+            later = uses[lane.rows.seq[uses] > restore.seq]
+            if len(later) and not (dropped and restore.seq <= dropped[1] < lane.rows.seq[later[0]]):
+                ident = int(lane.rows.ident[later[0]])
+                by_use.setdefault(ident, {}).setdefault(lane, []).append(restore)
+    positions = {ident: group.reference.rows.find(ident) for ident in by_use}
+    for position, ident in sorted((p, i) for i, p in positions.items() if p is not None):
+        arrived = [lane for lane in group.lanes if _saw_the_lead_up(lane, ident)]
+        restored = {lane: by_use[ident].get(lane, []) for lane in arrived}
+        if finding := compare(evidence, restored):
+            return UnequalRestore(position, finding)
+    return None
+
+
+def compare(evidence: Evidence, restored: dict[Lane, list[Restore]]) -> Finding | None:
+    def loaded(lane: Lane) -> frozenset[str]:
+        return frozenset(r.fingerprint for r in restored[lane] if r.path)
+
+    is_unreadable = any("" in loaded(lane) for lane in restored)
+    sorts = fold(restored, (lambda lane: bool(loaded(lane))) if is_unreadable else loaded)
+    if len(sorts) < 2:
+        return None
+    sides = []
+    for lanes in sorts:
+        restores = restored[lanes[0]]
+        last = next((r for r in reversed(restores) if r.path), None)
+        state = (
+            f"restored {wording.shorten(last.path[::-1], 60)[::-1]}" if last else "restored nothing"
+        )
+        if last and last.fingerprint:
+            state += f" (hash {last.fingerprint[:8]})"
+        shown = last or next(reversed(restores), None)
+        ranks = ranks_of(lane.trace for lane in lanes)
+        sides.append(Side(ranks, state=state, stack=shown.stack if shown else ()))
+    with_one = [lane.trace for lane in restored if loaded(lane)]
+    without = [lane.trace for lane in restored if not loaded(lane)]
+    if without:
+        kind = "restore_on_some_ranks"
+        summary = f"{who(with_one)} restored a checkpoint and {who(without)} did not"
+    else:
+        kind, summary = "restores_differ", "The ranks restored different checkpoints"
+    return Finding(
+        kind,
+        Verdict.DIVERGED,
+        "Ranks diverge at a checkpoint restore",
+        wording.sentence(f"{summary}, so they go on with different weights."),
+        fixes.RESTORE_EVERYWHERE,
+        tuple(sides),
+        minority([side.ranks for side in sides], len(evidence.job.missing_ranks)),
+        differs=("state",),
+    )
+
+
+def _saw_the_lead_up(lane: Lane, ident: int) -> bool:
+    index = lane.rows.find(ident)
+    if index is None:
+        return False
+    dropped = lane.trace.dropped
+    before = lane.rows.seq[index - 1] if index else 0
+    return not (dropped and before <= dropped[1] < lane.rows.seq[index])

@@ -1,0 +1,47 @@
+"""From ranks and their collectives to the sides of a report."""
+
+import dataclasses
+from collections.abc import Iterable
+
+from . import wording
+from .analysis.folding import ranks_of
+from .analysis.waiting import Wait
+from .model.collectives import Collective
+from .model.trace import Trace
+from .report import Side
+
+_COMPARED = ("op", "dtype", "shape", "bytes", "reduction", "group_size", "label", "members")
+
+
+def side_of(traces: Iterable[Trace], row: Collective, state: str | None = None) -> Side:
+    site = row.origin.site
+    return Side(
+        ranks=ranks_of(traces),
+        op=site.op,
+        dtype=site.dtype,
+        shape=row.shape,
+        bytes=row.bytes,
+        label=wording.label_text(site.label) or None,
+        stack=row.origin.stack,
+        reduction=site.reduction or None,
+        group_size=row.group_size,
+        members=wording.member_names(site.label),
+        state=state,
+    )
+
+
+def waiting_side(wait: Wait, state: str) -> Side:
+    return side_of([trace for trace, _ in wait.waiting], wait.row, state)
+
+
+def differing_fields(sides: list[Side]) -> tuple[str, ...]:
+    ran = [
+        dataclasses.replace(side, op=side.op.removesuffix("_send").removesuffix("_recv"))
+        for side in sides
+        if side.op
+    ]
+    return tuple(name for name in _COMPARED if len({getattr(side, name) for side in ran}) > 1)
+
+
+def who(traces: Iterable[Trace]) -> str:
+    return wording.ranks(ranks_of(traces))

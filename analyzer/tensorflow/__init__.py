@@ -1,0 +1,1 @@
+"""What is known of TensorFlow and Keras: their messages, their frames and the usual fixes."""
