@@ -11,6 +11,7 @@ from setuptools.command.build_py import build_py
 from setuptools.command.editable_wheel import editable_wheel
 
 HOOK = Path("recorder/tracediff.pth")
+NATIVE = Path("recorder/writing/native")
 
 
 class BuildWithHook(build_py):
@@ -40,8 +41,8 @@ class EditableWithHook(editable_wheel):
 # Loaded with ctypes, so it links nothing of Python's or TensorFlow's.
 PROBE = Extension(
     "tracediff.recorder.writing._probe",
-    sources=["recorder/writing/native/sink.c", "recorder/writing/native/kernels.c"],
-    depends=["recorder/writing/native/sink.h"],
+    sources=sorted(map(str, NATIVE.glob("*.c"))),
+    depends=sorted(map(str, NATIVE.glob("*.h"))),
     extra_compile_args=["-O2", "-pthread"],
     libraries=["dl", "pthread"],
     py_limited_api=True,

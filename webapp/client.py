@@ -1,6 +1,7 @@
 """Sending traces to a dashboard. It only ever reads them, so it cannot disturb a job."""
 
 import contextlib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
@@ -78,13 +79,14 @@ class Uploader:
         if not (is_trace or is_archive or file.named):
             self._sent[file.name] = _Sent(file.stamp)
             return
+        size = stream.seek(0, os.SEEK_END)  # a compaction may have come since the listing
         stream.seek(0)
         if self._run is None:
             self._run = self._request("POST", "")["run"]
         run, name = (quote(s, safe="") for s in (self._run or "", stacks.file_name(file.name)))
         route = f"/{run}/files/{name}"
         try:
-            answer = self._request("PUT", route, data=_Slice(stream, file.size))
+            answer = self._request("PUT", route, data=_Slice(stream, size))
         except UploadError as error:
             if error.status not in (413, 422):
                 raise

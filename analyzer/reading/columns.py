@@ -26,6 +26,8 @@ _FIELDS = {
     "ends": ("begin_distance", "duration_us", "seq"),
     "calls": ("caller", "seq"),
 }
+# A record still says which collective it is without these, so they read as 0 where absent.
+_OPTIONAL = ("call_distance", "group_size", "occurrence", "ndim", "time_us", "duration_us")
 _LARGEST = 2**53
 
 
@@ -45,6 +47,9 @@ class Columns:
             (kind, name): _array(getattr(getattr(message, kind), name))
             for kind, name in self._chunks
         }
+        for kind, name in new:
+            if name in _OPTIONAL and not len(new[kind, name]):
+                new[kind, name] = np.zeros_like(new[kind, "seq"])
         for (kind, name), column in new.items():
             wanted = new["begins", "ndim"].sum() if name == "dims" else len(new[kind, "seq"])
             if len(column) != wanted:

@@ -7,7 +7,8 @@ from ...recorder.format import wire
 from ..exceptions import EmptyTrace, InputError, NotATrace
 from . import limits
 
-_RECORD_TAGS = {kind << 3 | 2 for kind in (wire.BEGINS, wire.ENDS, wire.CALLS, wire.EVENTS)}
+_KNOWN_KINDS = (wire.BEGINS, wire.ENDS, wire.CALLS, wire.EVENTS)
+_LENGTH_DELIMITED = 2
 
 
 def check_preamble(name: str, head: bytes) -> bool:
@@ -27,6 +28,16 @@ def check_preamble(name: str, head: bytes) -> bool:
             f"{wire.FORMAT_VERSION}. Upgrade tracediff."
         )
     return head[wire.GAVE_UP_OFFSET] == 1
+
+
+def unfinished_bytes(tail: bytes) -> int:
+    """How much of a half-written record there is at the end of `tail`, the end of a trace."""
+    found = tail.rfind(wire.SYNC_MARK)
+    start = found + len(wire.SYNC_MARK)
+    if found < 0 or start < wire.SYNC_BYTES:
+        return 0
+    ends, _, broken = _walk(tail[start:], wire.read_sync(tail, start)[1])
+    return 0 if broken else len(tail) - start - (ends[-1] if ends else 0)
 
 
 class Framer:
@@ -55,12 +66,13 @@ class Framer:
             if len(buffer) > limits.MOST_RECORD_BYTES:
                 break
         # No record ends in a zero byte, and a cut one must not be completed by padding.
+        is_mapped = buffer.endswith(b"\0") and not (self.offset + len(buffer)) % wire.BLOCK_BYTES
         buffer = buffer.rstrip(b"\0")
-        ends, broken = self._walk(buffer)
+        ends, self._seq, broken = _walk(buffer, self._seq)
         self.damaged = broken or len(buffer) > limits.MOST_RECORD_BYTES
         whole = ends[-1] if ends else 0
-        self.leftover = len(buffer) - whole
-        self._seq += len(ends)
+        # A mapped trace lacks nothing: its process had got no further.
+        self.leftover = 0 if is_mapped else len(buffer) - whole
         self._crc = zlib.crc32(buffer[:whole], self._crc)
         self.offset += whole
         yield buffer[:whole]
@@ -81,28 +93,34 @@ class Framer:
 
     def _salvage(self, stretch: bytes) -> bytes:
         """The records before a break in the framing. Without one, any value may be the bad one."""
-        ends, _ = self._walk(stretch)
+        ends, _, _ = _walk(stretch, self._seq)
         usable = ends[-1] if ends and ends[-1] < len(stretch) else 0
         self.offset += usable
         return stretch[:usable]
 
-    def _walk(self, data: bytes) -> tuple[list[int], bool]:
-        """The end of each whole record, and whether something that is no record follows."""
-        ends: list[int] = []
-        position = 0
-        while position < len(data):
-            if data[position] not in _RECORD_TAGS:
-                is_cut_sync = data[position] == wire.SYNCS << 3 | 2
-                return ends, not (is_cut_sync and len(data) - position < wire.SYNC_BYTES)
-            length, start = _varint(data, position + 1)
-            end = start + length
-            if end > len(data):
-                return ends, length > limits.MOST_RECORD_BYTES
-            if not data.endswith(wire.field(wire.SEQ, self._seq + len(ends) + 1), start, end):
-                return ends, True
-            ends.append(end)
-            position = end
-        return ends, False
+
+def _walk(data: bytes, seq: int) -> tuple[list[int], int, bool]:
+    """The end of each whole record, the last seq, and whether what is no record follows."""
+    ends: list[int] = []
+    position = 0
+    while position < len(data):
+        tag, start = _varint(data, position)
+        kind = tag >> 3
+        if tag & 7 != _LENGTH_DELIMITED or (kind < wire.BEGINS and start <= len(data)):
+            return ends, seq, True
+        if kind == wire.SYNCS and start <= len(data):
+            return ends, seq, len(data) - position >= wire.SYNC_BYTES
+        length, start = _varint(data, start)
+        end = start + length
+        if end > len(data):
+            return ends, seq, length > limits.MOST_RECORD_BYTES
+        if data.endswith(wire.field(wire.SEQ, seq + 1), start, end):
+            seq += 1
+        elif kind in _KNOWN_KINDS:  # a later release's kind need not be numbered
+            return ends, seq, True
+        ends.append(end)
+        position = end
+    return ends, seq, False
 
 
 def _varint(data: bytes, start: int) -> tuple[int, int]:

@@ -228,9 +228,10 @@ class _Events:
             self.exit = model.Exit(*at, m.signal, m.status, stack)
 
     def _define(self, known: list[T], m: Any, value: T) -> None:
-        if m.id != len(known) + 1:
+        if m.id == len(known) + 1:
+            known.append(self._share(value))
+        elif _defined(known, m.id) != value:  # a writer that was interrupted repeats itself
             raise Inconsistent("a definition out of order")
-        known.append(self._share(value))
 
     def _stack_of(self, m: Any) -> Stack:
         return _defined(self._stacks, m.stack) if m.stack else ()

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from ..exceptions import InputError, OverLimit
-from . import limits
+from . import growing, limits
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".xz", ".bz2")
 UNPACKING_ERRORS = (
@@ -63,8 +63,9 @@ def unpack(file: File, stream: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
 def _list_local(path: str) -> list[File]:
     def describe(name: str, named: bool) -> File:
         status = os.stat(name)
-        stamp = status.st_ino, status.st_size, status.st_mtime_ns
-        return File(name, status.st_size, stamp, named, lambda: open(name, "rb"))
+        size = growing.filled_size(name, status.st_size)
+        stamp = status.st_ino, size, status.st_mtime_ns
+        return File(name, size, stamp, named, lambda: growing.open_as_it_is(name))
 
     if not os.path.exists(path):
         raise InputError(f"{path}: no such file or folder")

@@ -1,6 +1,7 @@
 """The bytes of a trace file that protobuf's classes do not write for us."""
 
 import struct
+from typing import IO
 
 FORMAT_VERSION = 1
 MAGIC = b"\x0a\x09tracediff"
@@ -12,6 +13,10 @@ BEGINS, ENDS, CALLS, EVENTS, SYNCS = 4, 5, 6, 7, 8
 TIME_US, SEQ = 14, 15
 
 DEFAULT_STALL_SECONDS = 60.0  # where a trace's header names no other
+
+# A mapped trace is a whole number of these until its process exits, and ends in zeros.
+BLOCK_BYTES = 4096
+_MOST_ZEROS = 16 * 2**20
 
 STRETCH_BYTES = 16384
 # Not valid UTF-8, so no string in a trace can hold it.
@@ -49,6 +54,21 @@ def read_sync(data: bytes, end: int) -> tuple[int, int]:
     """The CRC and last seq of the Sync record that ends at `end`."""
     _, crc, _, last_seq, _ = _SYNC.unpack_from(data, end - SYNC_BYTES)
     return crc, last_seq
+
+
+def filled_length(file: IO[bytes], size: int) -> int:
+    """How much of a trace of `size` bytes is not room ahead. `file` must have no buffer.
+
+    The writer fills it in order, so these bytes are final for any read that starts after this.
+    """
+    if size % BLOCK_BYTES:
+        return size
+    for end in range(size, max(size - _MOST_ZEROS, 0), -4 * BLOCK_BYTES):
+        start = file.seek(max(end - 4 * BLOCK_BYTES, 0))
+        block = file.read(end - start)
+        if block != bytes(len(block)):
+            return start + len(block.rstrip(b"\0"))
+    return size
 
 
 def heartbeat_interval(idle_seconds: float) -> float:

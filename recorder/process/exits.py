@@ -80,7 +80,8 @@ def record_exit() -> None:
     stack = recording.stack(_exit_stack) if requested else 0
     recording.write(exit={"status": _status if requested else 0, "stack": stack})
     recording.sink.seal()
-    session.raise_write_error(recording.sink)
+    recording.sink.trim()
+    recording.locate()
 
 
 @session.guarded

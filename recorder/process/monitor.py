@@ -43,7 +43,7 @@ class _Monitor:
         while not session.failed:
             until_full = self._compactor.room / _FASTEST_BYTES_PER_SECOND
             time.sleep(max(min(0.5, self._settings.stall_seconds / 4, until_full), 0.005))
-            session.raise_write_error(sink)
+            self._recording.locate()
             self.record_tf_config_change()
             now = time.monotonic()
             if sink.progress != progress:
@@ -68,7 +68,7 @@ class _Monitor:
     def _record_stall(self, idle_seconds: float) -> None:
         recording = self._recording
         stacks = threads.stacks()
-        del stacks[threading.get_ident()]
+        stacks.pop(threading.get_ident(), None)
         trainer = recording.training_thread
         if trainer not in stacks:
             trainer = threading.main_thread().ident or 0

@@ -23,6 +23,7 @@ def open_recording(cluster: Cluster | None) -> Recording:
     sink: Sink
     if library := native_sink.library():
         sink = native_sink.NativeSink(library, descriptor, path, origin)
+        sink.watch()
     else:
         sink = PythonSink(descriptor, path, lambda: (time.monotonic_ns() - origin) // 1000)
     at_startup = from_tf_config(session.startup_tf_config)
@@ -30,8 +31,6 @@ def open_recording(cluster: Cluster | None) -> Recording:
     opened = Recording(sink, process)
     for what in session.missing_hooks:
         opened.blind_spot(what)
-    if isinstance(sink, native_sink.NativeSink):
-        sink.watch()
     exits.watch_exits()
     monitor.start(opened, read_settings(session.warn), session.startup_tf_config)
     return opened

@@ -1,6 +1,7 @@
 """The size cap: keep the start, the definitions and the latest stretch of a growing trace."""
 
 import contextlib
+import errno
 import os
 import zlib
 from typing import BinaryIO
@@ -12,6 +13,7 @@ from .recording import Recording
 
 # Shares of the cap. The old and the new file exist together, and the job writes on meanwhile.
 _TRIGGER, _HEAD, _TAIL = 0.55, 0.08, 0.2
+_LEAST_TAIL, _MOST_KEPT, _FULL = 0.05, 0.36, 0.85
 _BLOCK = 1 << 20
 
 
@@ -22,6 +24,7 @@ class Compactor:
         self._trigger = int(cap_bytes * _TRIGGER)
         self._head: tuple[int, int] | None = None
         self._generation = 0
+        self._is_crowded = False
 
     @property
     def room(self) -> int:
@@ -30,28 +33,44 @@ class Compactor:
 
     def compact(self) -> None:
         """Until the rename, the old file is whole; after it, the new one is."""
+        if self._recording.sink.size >= self._cap * _FULL and self._is_crowded:
+            problem = "its stacks and labels alone leave no room under TRACEDIFF_MAX_MB"
+            raise OSError(errno.EFBIG, f"the trace is full: {problem}")
+        # Should the folder move meanwhile, the next turn finds it.
+        with contextlib.suppress(FileNotFoundError):
+            path = self._recording.locate()
+            with open(path, "rb", buffering=0) as old:  # a buffer would hold stale zeros
+                ours = self._recording.sink.descriptor()
+                if tracefile.status_if_same(ours, os.fstat(old.fileno())):
+                    self._rewrite(old, path)
+
+    def _rewrite(self, old: BinaryIO, path: str) -> None:
         sink = self._recording.sink
-        folder, name = os.path.split(sink.path)
-        temporary = os.path.join(folder, f".{name}.tmp")
-        with open(sink.path, "rb") as old:
-            size = sink.size
-            head = self._head = self._head or _next_sync(old, int(self._cap * _HEAD))
-            tail = _next_sync(old, size - int(self._cap * _TAIL) - wire.STRETCH_BYTES)
-            if not head or not tail or tail <= head:
-                return
-            descriptor = tracefile.create_temporary(temporary)
-            try:
-                _copy(old, 0, head[0], descriptor)
-                tracefile.write_all(descriptor, self._bridge(head[1] + 1, tail[1]))
-                copied = max(tail[0], sink.size)
-                _copy(old, tail[0], copied, descriptor)
-                sink.replace(descriptor, temporary, copied)
-            finally:
-                os.close(descriptor)
-                with contextlib.suppress(OSError):
-                    os.unlink(temporary)
-        # Definitions are never dropped. Where they alone fill the cap, do not spin on it.
-        self._trigger = max(self._trigger, sink.size + int(self._cap * _HEAD))
+        size = sink.size
+        head = self._head = self._head or _next_sync(old, int(self._cap * _HEAD), size)
+        if not head:
+            return
+        # Definitions are never dropped, as any may be used again. The tail makes way for them.
+        lasting = sum(map(len, self._recording.lasting_records(head[1] + 1, 2**63)))
+        room = int(self._cap * _MOST_KEPT) - head[0] - lasting
+        if room < self._cap * _LEAST_TAIL:
+            self._is_crowded, self._trigger = True, int(self._cap * _FULL)
+            return
+        kept = min(int(self._cap * _TAIL) + wire.STRETCH_BYTES, max(room, wire.STRETCH_BYTES + 512))
+        tail = _next_sync(old, size - kept, size)
+        if not tail or tail <= head:
+            return
+        descriptor, temporary = tracefile.create_beside(path)
+        try:
+            _copy(old, 0, head[0], descriptor)
+            tracefile.write_all(descriptor, self._bridge(head[1] + 1, tail[1]))
+            copied = sink.size
+            _copy(old, tail[0], copied, descriptor)
+            sink.replace(descriptor, temporary, path, copied)
+        finally:
+            os.close(descriptor)
+            with contextlib.suppress(OSError):
+                os.unlink(temporary)
 
     def _bridge(self, first_seq: int, last_seq: int) -> bytes:
         self._generation += 1
@@ -64,12 +83,12 @@ class Compactor:
         return data + wire.sync(zlib.crc32(data), last_seq)
 
 
-def _next_sync(file: BinaryIO, offset: int) -> tuple[int, int] | None:
+def _next_sync(file: BinaryIO, offset: int, size: int) -> tuple[int, int] | None:
     """The end offset and last seq of the first whole Sync record after `offset`."""
     offset = max(offset, 0)
     file.seek(offset)
     data = b""
-    while block := file.read(4 * wire.STRETCH_BYTES):
+    while block := file.read(max(min(4 * wire.STRETCH_BYTES, size - offset - len(data)), 0)):
         data += block
         found = data.find(wire.SYNC_MARK, wire.SYNC_BYTES)
         if found >= 0:
@@ -83,6 +102,6 @@ def _copy(source: BinaryIO, start: int, stop: int, descriptor: int) -> None:
     while start < stop:
         block = source.read(min(_BLOCK, stop - start))
         if not block:
-            raise OSError("the trace file was shortened by another program")
+            raise tracefile.failure(tracefile.CHANGED)
         tracefile.write_all(descriptor, block)
         start += len(block)

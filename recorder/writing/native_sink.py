@@ -1,10 +1,13 @@
 """The C sink, through ctypes."""
 
 import ctypes
+import faulthandler
 import functools
 import os
 from collections.abc import Sequence
 
+from ..stacks.interruptions import suppress_ours
+from . import tracefile
 from .sink import Keys, Probe, Ticket
 
 _Pair = ctypes.c_int64 * 2
@@ -15,27 +18,31 @@ def library() -> ctypes.PyDLL | None:
     """None where it was not built, or TRACEDIFF_PROBE=python asks to do without."""
     if os.environ.get("TRACEDIFF_PROBE", "").lower() == "python":
         return None
-    try:
+    with suppress_ours(OSError):
         # PyDLL keeps the GIL. Winning it back from a busy thread would cost milliseconds.
         loaded = ctypes.PyDLL(os.path.join(os.path.dirname(__file__), "_probe.abi3.so"))
-    except OSError:
-        return None
-    for name in ("td_now", "td_size", "td_progress", "td_event", "td_call"):
-        getattr(loaded, name).restype = ctypes.c_int64
-    return loaded
+        for name in ("td_now", "td_size", "td_progress", "td_event", "td_call"):
+            getattr(loaded, name).restype = ctypes.c_int64
+        return loaded
+    return None
 
 
 class NativeSink:
     """There is one per process: its state lives in C, where the probe ops reach it."""
 
-    def __init__(self, c: ctypes.PyDLL, descriptor: int, path: str, origin_ns: int) -> None:
+    def __init__(
+        self, c: ctypes.PyDLL, descriptor: int, path: str, origin_ns: int, mapped: bool = True
+    ) -> None:
         self.path = path
         self._c = c
-        c.td_open(descriptor, os.fsencode(path), ctypes.c_int64(origin_ns))
+        c.td_open(descriptor, os.fsencode(path), ctypes.c_int64(origin_ns), mapped)
 
-    def watch(self) -> None:
-        """Record fatal signals, the exit status, and signs of life while Python cannot run."""
-        self._c.td_watch()
+    def watch(self, hurry_path: str = "") -> None:
+        """Record fatal signals, the exit status, and signs of life while Python cannot run.
+
+        With a spool's `hurry_path`, the last of these is shipped before the process ends.
+        """
+        self._c.td_watch(faulthandler.is_enabled(), os.fsencode(hurry_path))
 
     @property
     def size(self) -> int:
@@ -72,12 +79,20 @@ class NativeSink:
     def seal(self) -> None:
         self._c.td_seal()
 
-    def replace(self, descriptor: int, temporary: str, copied: int) -> None:
-        if not self._c.td_replace(descriptor, os.fsencode(temporary), ctypes.c_int64(copied)):
-            raise OSError(self.error, os.strerror(self.error))
+    def descriptor(self) -> int:
+        return int(self._c.td_descriptor())
 
-    def stop(self) -> None:
-        self._c.td_stop()
+    def replace(self, descriptor: int, temporary: str, path: str, copied: int) -> None:
+        names = os.fsencode(temporary), os.fsencode(path)
+        if error := self._c.td_replace(descriptor, *names, ctypes.c_int64(copied)):
+            raise tracefile.failure(error)
+        self.path = path
+
+    def trim(self) -> None:
+        self._c.td_trim()
+
+    def give_up(self) -> None:
+        self._c.td_give_up()
 
     def forget(self) -> None:
         self._c.td_forget()

@@ -1,6 +1,7 @@
 """One open trace: gives ids to definitions and writes events."""
 
 import collections
+import errno
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -40,8 +41,14 @@ class Recording:
             self._kept.append(self._write_copy(event))
 
     def give_up(self) -> None:
-        self.sink.stop()
-        tracefile.mark_gave_up(self.sink.path)
+        self.sink.give_up()
+
+    def locate(self) -> str:
+        """Where the sink's file is now. Raises OSError if records no longer get there."""
+        descriptor = self.sink.descriptor()
+        if descriptor < 0:
+            raise tracefile.failure(self.sink.error or errno.EBADF)
+        return tracefile.locate(descriptor, self.sink.path)
 
     def lasting_records(self, first_seq: int, last_seq: int) -> list[bytes]:
         with self._lock:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from ..format import wire
+from ..stacks.interruptions import is_the_jobs
 from . import tracefile
 
 SLOTS = 65536
@@ -50,94 +51,141 @@ class Sink(Protocol):
     def begin(self, probe: Probe, keys: Keys, dims: Sequence[int]) -> Ticket: ...
     def end(self, ticket: Ticket) -> None: ...
     def seal(self) -> None: ...
-    def replace(self, descriptor: int, temporary: str, copied: int) -> None:
-        """Add what was written past `copied` to a compacted file, and make that the trace."""
+    def descriptor(self) -> int:
+        """Of the trace, or -1 once the sink has stopped."""
 
-    def stop(self) -> None: ...
+    def replace(self, descriptor: int, temporary: str, path: str, copied: int) -> None:
+        """Add what was written past `copied` to a compacted file, and rename that to `path`."""
+
+    def trim(self) -> None:
+        """From now on, keep the file no longer than its records."""
+
+    def give_up(self) -> None:
+        """Stop, and mark the trace as one that the job went on without."""
+
     def forget(self) -> None:
         """Stop in a forked child, where locks may be held by threads that are gone."""
 
 
+class _Position(NamedTuple):
+    size: int
+    seq: int = 0
+    crc: int = 0  # of the open stretch
+    stretch: int = 0
+    unwritten: bytes = b""  # the last of `size`, which the file may still lack
+
+    def after(self, record: bytes) -> "_Position":
+        size, stretch = self.size + len(record), self.stretch + len(record)
+        crc = zlib.crc32(record, self.crc)
+        moved = _Position(size, self.seq + 1, crc, stretch, self.unwritten + record)
+        return moved.sealed() if stretch >= wire.STRETCH_BYTES else moved
+
+    def sealed(self) -> "_Position":
+        sync = wire.sync(self.crc, self.seq) if self.stretch else b""
+        return _Position(self.size + len(sync), self.seq, 0, 0, self.unwritten + sync)
+
+
 class PythonSink:
-    """The twin of native/sink.c, for where that was not built."""
+    """The twin of native/sink.c, for where that was not built.
+
+    Between any two lines, a signal handler may raise, or run a collective of its own. So a record
+    takes its place in one assignment, and is then written in a way that can be repeated.
+    """
 
     def __init__(self, descriptor: int, path: str, now: Callable[[], int]) -> None:
         self.path = path
-        self.size = os.lseek(descriptor, 0, os.SEEK_CUR)
         self.progress = 0
         self.error = 0
         self._now = now
         self._descriptor = descriptor
+        self._file = os.fstat(descriptor)
+        self._position = _Position(self._file.st_size)
         self._open = True
-        self._lock = threading.RLock()  # a signal handler may run a collective
-        self._seq = self._crc = self._stretch = 0
+        self._lock = threading.RLock()
         self._slots: dict[int, int] = {}
         self._newer_keys: dict[tuple[int, int, int], int] = {}
         self._older_keys: dict[tuple[int, int, int], int] = {}
+
+    @property
+    def size(self) -> int:
+        return self._position.size
 
     def now(self) -> int:
         return self._now()
 
     def event(self, body: bytes) -> int:
-        with self._lock:
-            return self._record(wire.EVENTS, body, self.now())
+        return self._append(lambda seq: wire.record(wire.EVENTS, body, seq, self.now()))
 
     def call(self, slot: int, caller: int) -> int:
-        with self._lock:
-            seq = self._record(wire.CALLS, wire.field(1, caller))
+        call = self._append(lambda seq: wire.record(wire.CALLS, wire.field(1, caller), seq))
         if slot:
-            self.set_slot(slot, seq)
-        return seq
+            self.set_slot(slot, call)
+        return call
 
     def set_slot(self, slot: int, call: int) -> None:
         self._slots[slot] = call
 
     def begin(self, probe: Probe, keys: Keys, dims: Sequence[int]) -> Ticket:
         call = self._slots.get(probe.slot)
-        with self._lock:
-            columns = (
-                probe.site,
-                self._seq + 1 - call if call else 0,
-                keys.group_key,
-                keys.group_size,
-                keys.instance_key,
-                self._count_use((keys.group_key, keys.instance_key, probe.device)),
-                len(dims),
-            )
-            fields = [wire.field(number, value) for number, value in enumerate(columns, 1)]
+
+        def record(seq: int) -> bytes:
+            distance = seq - call if call else 0
+            columns = probe.site, distance, keys.group_key, keys.group_size, keys.instance_key
+            fields = [wire.field(*column) for column in enumerate((*columns, uses, len(dims)), 1)]
             fields += [wire.field(8, dim) for dim in dims]
+            return wire.record(wire.BEGINS, b"".join(fields), seq, now)
+
+        with self._lock:
+            uses = self._count_use((keys.group_key, keys.instance_key, probe.device))
             now = self.now()
             self.progress += 1
-            return self._record(wire.BEGINS, b"".join(fields), now), now
+            return self._append(record), now
 
     def end(self, ticket: Ticket) -> None:
-        seq, began = ticket
+        def record(seq: int) -> bytes:
+            body = wire.field(1, seq - ticket[0]) + wire.field(2, self.now() - ticket[1])
+            return wire.record(wire.ENDS, body, seq)
+
         with self._lock:
             self.progress += 1
-            body = wire.field(1, self._seq + 1 - seq) + wire.field(2, self.now() - began)
-            self._record(wire.ENDS, body)
+            self._append(record)
 
     def seal(self) -> None:
+        self._advance(_Position.sealed)
+
+    def descriptor(self) -> int:
         with self._lock:
-            if self._stretch:
-                self._write(wire.sync(self._crc, self._seq))
-                self._crc = self._stretch = 0
+            self._flush()
+            return self._descriptor if self._open else -1
 
-    def replace(self, descriptor: int, temporary: str, copied: int) -> None:
-        with self._lock, open(self.path, "rb") as old:
-            self._own_descriptor()
-            old.seek(copied)
-            tracefile.write_all(descriptor, old.read())
-            os.replace(temporary, self.path)
+    def replace(self, descriptor: int, temporary: str, path: str, copied: int) -> None:
+        with self._lock:
+            if self.descriptor() < 0:
+                raise tracefile.failure(self.error or errno.EBADF)
+            with open(self._descriptor, "rb", closefd=False) as old:
+                old.seek(copied)
+                tracefile.write_all(descriptor, old.read())
+            if not tracefile.status_if_same(path, self._file):
+                raise tracefile.failure(errno.ENOENT)
+            os.replace(temporary, path)
             os.dup2(descriptor, self._descriptor, inheritable=False)
-            self.size = os.lseek(descriptor, 0, os.SEEK_CUR)
+            self.path, self._file = path, os.fstat(descriptor)
+            self._position = self._position._replace(size=self._file.st_size)
 
-    def stop(self) -> None:
-        self._open = False
+    def trim(self) -> None:
+        """There is nothing to cut, as this sink allocates nothing ahead."""
+
+    def give_up(self) -> None:
+        with self._lock:
+            self._flush()
+            self._open = False
+            is_ours = tracefile.status_if_same(self._descriptor, self._file)
+            if is_ours and self.error != tracefile.CHANGED:
+                tracefile.mark_gave_up(self._descriptor)
 
     def forget(self) -> None:
         self._lock = threading.RLock()
-        self.stop()
+        self._open, self._descriptor = False, -1
 
     def _count_use(self, key: tuple[int, int, int]) -> int:
         """Two generations of keys, so that memory stays flat."""
@@ -147,32 +195,39 @@ class PythonSink:
         self._newer_keys[key] = uses + 1
         return uses
 
-    def _record(self, kind: int, body: bytes, time_us: int | None = None) -> int:
-        seq = self._seq = self._seq + 1
-        data = wire.record(kind, body, seq, time_us)
-        self._crc = zlib.crc32(data, self._crc)
-        self._stretch += len(data)
-        self._write(data)
-        if self._stretch >= wire.STRETCH_BYTES:
-            self.seal()
-        return seq
+    def _append(self, record: Callable[[int], bytes]) -> int:
+        return self._advance(lambda position: position.after(record(position.seq + 1)))
 
-    def _write(self, data: bytes) -> None:
-        if not self._open:
-            return
+    def _advance(self, step: Callable[[_Position], _Position]) -> int:
+        with self._lock:
+            while True:
+                before = self._position
+                after = step(before)
+                if self._position is before:  # Python runs no handler between these two lines
+                    self._position = after
+                    break
+            self._flush()
+            return after.seq
+
+    def _flush(self) -> None:
+        position = self._position
+        start = position.size - len(position.unwritten)
         try:
-            self._own_descriptor()
-            self.size += len(data)
-            tracefile.write_all(self._descriptor, data)
+            if self._open:
+                if not start <= self._own_descriptor().st_size <= self._position.size:
+                    raise tracefile.failure(tracefile.CHANGED)
+                tracefile.write_at(self._descriptor, position.unwritten, start)
         except OSError as error:
-            self.error = error.errno or errno.EIO
-            self._open = False
+            if is_the_jobs(error):
+                raise
+            self.error, self._open = error.errno or errno.EIO, False
+        written = _Position(*position[:-1])
+        if self._position is position:
+            self._position = written
 
-    def _own_descriptor(self) -> None:
+    def _own_descriptor(self) -> os.stat_result:
         """The job may have closed our descriptor, and the number may now be a file of its own."""
-        try:
-            ours = os.lseek(self._descriptor, 0, os.SEEK_CUR) == self.size
-        except OSError:
-            ours = False
-        if not ours:
-            self._descriptor = tracefile.reopen(self.path, self.size)
+        if status := tracefile.status_if_same(self._descriptor, self._file):
+            return status
+        self._descriptor = tracefile.reopen(self.path, self._file)
+        return os.fstat(self._descriptor)

@@ -1,7 +1,7 @@
 """Traces as they really arrive."""
 
 import gzip
-import io
+import os
 import shutil
 import tarfile
 import zipfile
@@ -13,8 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tracediff.analyzer import InputError, Run, load
-from tracediff.analyzer.reading import limits
+from tracediff.analyzer.model.catalog import Catalog
+from tracediff.analyzer.reading import limits, sources
 from tracediff.analyzer.reading.loader import Loader
+from tracediff.analyzer.reading.reader import TraceReader
 from tracediff.analyzer.renderers import table
 from tracediff.analyzer.renderers.text import to_text
 from tracediff.recorder import trace_pb2
@@ -193,24 +195,19 @@ def test_too_many_members_or_layers_are_refused(tmp_path, monkeypatch):
         load(tmp_path / "onion.gz")
 
 
-def test_following_reads_only_what_is_new_wherever_the_file_was_cut(
-    tmp_path, long_job, monkeypatch
-):
-    data, read, real_open = long_job[1], [], open
-
-    class Counting(io.BufferedReader):
-        def read1(self, size=-1):
-            read.append(len(block := super().read1(size)))
-            return block
-
-    loader = Loader([tmp_path], follow=True)
+@pytest.mark.parametrize("mapped", [False, True])
+def test_following_reads_only_what_is_new_wherever_the_file_was_cut(tmp_path, long_job, mapped):
+    data, read, path = long_job[1], [], tmp_path / "rank1.pb"
+    reader, loader = TraceReader("rank1.pb", Catalog()), Loader([tmp_path], follow=True)
     for end in [*range(1000, len(data), 3331), len(data)]:
-        (tmp_path / "rank1.pb").write_bytes(data[:end])
-        with monkeypatch.context() as patch:
-            patch.setattr("builtins.open", lambda name, mode: Counting(real_open(name, mode, 0)))
-            followed = loader.refresh().traces[0]
+        path.write_bytes(data[:end].ljust(2**16 * mapped, b"\0"))
+        os.utime(path, (0, 0))  # as a copy into a mapping leaves it
+        followed = loader.refresh().traces[0]
         assert list(table.rows(followed)) == list(table.rows(load(tmp_path).traces[0]))
-        assert followed.damaged_at is None
+        assert followed.damaged_at is None and not (mapped and followed.cut)
+        with sources.list_files(str(path))[0].open() as stream:
+            reader.read(stream, read.append)
+    assert followed.exit
     assert len(data) - 100 < sum(read) < 1.05 * len(data)
 
 

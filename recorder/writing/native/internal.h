@@ -1,0 +1,47 @@
+/* What the parts of the sink share. The probes need only sink.h. */
+#ifndef TRACEDIFF_INTERNAL_H
+#define TRACEDIFF_INTERNAL_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+int64_t td_now(void);
+
+#pragma GCC visibility push(hidden)
+
+/* crc.c: the same values as zlib's. */
+void crc_prepare(void);
+uint32_t crc_update(uint32_t crc, const uint8_t *data, size_t length);
+
+/* occurrences.c */
+uint64_t count_use(int group, int key, int device);
+void forget_uses(void);
+
+/* file.c. The sink's lock is held for all but the first three. */
+int file_is_open(void);
+void file_stop(void);
+int file_absorb_fault(void);
+void file_open(int fd, const char *path, int mapped);
+void file_append(struct iovec *parts, int count, int may_copy);
+int file_descriptor(void);
+void file_trim(void);
+void file_give_up(void);
+int file_replace(int fd, const char *temporary, const char *path, int64_t copied);
+
+/* sink.c */
+int sink_defer_signal(int number);
+void sink_record_ending(int signal, int status);
+void sink_beat_if_silent(void);
+
+/* signals.c */
+void signals_watch(int under_faulthandler);
+void signals_reclaim(void);
+int signals_catch_bus_errors(void);
+
+/* watch.c */
+void wait_for_shipper(void);
+
+#pragma GCC visibility pop
+
+#endif
