@@ -329,6 +329,7 @@ class Process(google.protobuf.message.Message):
     SETTINGS_FIELD_NUMBER: builtins.int
     STARTUP_CLUSTER_FIELD_NUMBER: builtins.int
     CLUSTER_FIELD_NUMBER: builtins.int
+    SPOOLED_FIELD_NUMBER: builtins.int
     rank: builtins.int
     host: builtins.str
     pid: builtins.int
@@ -347,6 +348,8 @@ class Process(google.protobuf.message.Message):
     @property
     def cluster(self) -> global___Cluster:
         """what gave the process its rank"""
+    spooled: builtins.bool
+    """shipped from a local copy, so a kill may have cost its last second"""
     def __init__(
         self,
         *,
@@ -361,9 +364,10 @@ class Process(google.protobuf.message.Message):
         settings: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         startup_cluster: global___Cluster | None = ...,
         cluster: global___Cluster | None = ...,
+        spooled: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing_extensions.Literal["cluster", b"cluster", "startup_cluster", b"startup_cluster"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["cluster", b"cluster", "host", b"host", "job_id", b"job_id", "parent_pid", b"parent_pid", "pid", b"pid", "probe", b"probe", "rank", b"rank", "settings", b"settings", "start_unix_us", b"start_unix_us", "startup_cluster", b"startup_cluster", "versions", b"versions"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["cluster", b"cluster", "host", b"host", "job_id", b"job_id", "parent_pid", b"parent_pid", "pid", b"pid", "probe", b"probe", "rank", b"rank", "settings", b"settings", "spooled", b"spooled", "start_unix_us", b"start_unix_us", "startup_cluster", b"startup_cluster", "versions", b"versions"]) -> None: ...
 
 global___Process = Process
 
