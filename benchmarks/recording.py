@@ -1,9 +1,10 @@
 """What recording costs: on against off, alternated within one process.
 
-python benchmarks/recording.py [cheapest] [fit] [startup] [memory]
+python benchmarks/recording.py [cheapest] [gradients] [fit] [startup] [memory]
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import statistics
@@ -143,6 +144,23 @@ def fit() -> None:
     )
 
 
+def gradients() -> None:
+    """The added time for each gradient must not grow with their number."""
+    import tensorflow as tf
+
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    for count in (10, 100, 1000):
+        values = [tf.ones(4)] * count
+
+        def replica(values: list[Any] = values) -> Any:
+            return tf.distribute.get_replica_context().all_reduce("SUM", values)
+
+        name = f"eager, each of {count:,} gradients on two devices"
+        compare(name, functools.partial(strategy.run, replica), count, max(4, 1000 // count))
+
+
 def first_call() -> None:
     import tensorflow as tf
 
@@ -227,9 +245,7 @@ def run_recorded(part: str, workers: int) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--inside"]:
-        {"cheapest": cheapest, "fit": fit, "first_call": first_call, "memory": memory}[
-            sys.argv[2]
-        ]()
+        globals()[sys.argv[2]]()
     else:
-        for chosen in sys.argv[1:] or ("cheapest", "fit", "startup", "memory"):
+        for chosen in sys.argv[1:] or ("cheapest", "gradients", "fit", "startup", "memory"):
             startup() if chosen == "startup" else run_recorded(chosen, 2 if chosen == "fit" else 1)

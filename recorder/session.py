@@ -15,7 +15,6 @@ from .stacks.interruptions import is_the_jobs, suppress_ours
 if TYPE_CHECKING:
     from .format.cluster import Cluster
     from .writing.recording import Recording
-    from .writing.sink import Sink
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -87,10 +86,14 @@ def give_up(error: Exception) -> None:
         current.give_up()
 
 
-def raise_write_error(sink: Sink) -> None:
-    """The probes cannot warn, so whoever runs in Python next does."""
-    if sink.error:
-        raise OSError(sink.error, os.strerror(sink.error))
+def note_missing_hook(covers: str, reason: str) -> None:
+    """The rest goes on recording, and the trace says what it could not see."""
+    what = f"{covers} (no hook in this TensorFlow release)"
+    if what not in missing_hooks:
+        missing_hooks.append(what)
+        warn(f"cannot record {covers} in this TensorFlow ({reason}). The job goes on.")
+        if current is not None:
+            current.blind_spot(what)
 
 
 def warn(message: str) -> None:

@@ -3,6 +3,7 @@
 import importlib
 
 from .. import session
+from ..stacks.interruptions import is_the_jobs
 
 # Module, and what goes unseen without it.
 _HOOKS = (
@@ -24,5 +25,6 @@ def install() -> None:
         try:
             importlib.import_module(f"{__name__}.{name}").install()
         except Exception as error:
-            session.missing_hooks.append(f"{covers} (no hook in this TensorFlow release)")
-            session.warn(f"cannot record {covers} in this TensorFlow ({error!r}). The job goes on.")
+            if is_the_jobs(error):
+                raise
+            session.note_missing_hook(covers, repr(error))

@@ -23,7 +23,7 @@ def _watch_dtensor_cluster(module: ModuleType) -> None:
 
 
 def _watch_dtensor_device(module: ModuleType) -> None:
-    _mark_calls(module.DTensorDevice, "__init__", _DTENSOR)
+    _mark_calls(vars(module).get("DTensorDevice"), "__init__", _DTENSOR)
 
 
 def _watch_nccl(module: ModuleType) -> None:
@@ -33,6 +33,10 @@ def _watch_nccl(module: ModuleType) -> None:
 
 @session.guarded
 def _mark_calls(owner: Any, name: str, what: str) -> None:
+    if owner is None or not hasattr(owner, name):
+        session.note_missing_hook(f"any use of {what}", f"no {name}")
+        return
+
     @wrap(owner, name)
     def marked(original: Function, *args: Any, **kwargs: Any) -> Any:
         _mark(what)

@@ -1,9 +1,10 @@
 """The stack that led to a collective, followed across the threads that tf.distribute uses."""
 
 import itertools
+import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -22,12 +23,36 @@ _RUN_REPLICAS = "_call_for_each_replica"
 _REDUCE_ON_POOL = "_all_reduce_per_replica_values"
 # Frames further out belong to the call that happened to trace the function.
 _TRACING = ("tracing_compilation.py", "concrete_function.py", "wrap_function.py")
+_PARENT = "_tracediff_parent"
+_MOST_CACHED = 4096
+
+
+class CallPath:
+    """One way of getting to a hook, and what was worked out the first time that it was taken."""
+
+    def __init__(self, logical: Sequence[FrameType]) -> None:
+        self.stack = frames.describe(logical)
+        self.in_strategy = any("distribute" in frame.f_code.co_filename for frame in logical)
+        self.known: dict[Hashable, Any] = {}
+        self._code = [frame.f_code for frame in logical]  # so that their ids stay theirs
+
+
+_paths: dict[tuple[int, ...], CallPath] = {}
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_paths.clear)
 
 
 def install() -> None:
     # Frames are recognised by these names.
     getattr(mirrored_run, _RUN_REPLICAS)
     getattr(cross_device_ops.CollectiveAllReduce, _REDUCE_ON_POOL)
+
+    # A pool's thread knows which thread made it. A replica's does not.
+    @wrap(mirrored_run._MirroredReplicaThread, "__init__")
+    def make_thread(original: Function, thread: Any, *args: Any, **kwargs: Any) -> None:
+        original(thread, *args, **kwargs)
+        setattr(thread, _PARENT, threading.current_thread())
 
     # Only here does AutoGraph say which user line each generated line came from.
     @wrap(autograph_api, "_convert_actual")
@@ -42,8 +67,33 @@ def install() -> None:
 
 
 def logical_frames() -> list[FrameType]:
-    """Innermost first, as if strategy.run and merge_call were plain calls."""
-    return list(_follow(frames.walk(sys._getframe(1)), threading.current_thread()))
+    """Innermost first, as if strategy.run and merge_call were plain calls.
+
+    Ours are left out, so the caller may keep the list in a local.
+    """
+    every = _follow(frames.walk(sys._getframe(1)), threading.current_thread())
+    return [frame for frame in every if not frame.f_code.co_filename.startswith(frames.OWN_FOLDER)]
+
+
+def innermost_frames(outermost: str) -> list[FrameType]:
+    """This thread's frames, as far out as the first function of that name. Ours are left out."""
+    found = []
+    for frame in frames.walk(sys._getframe(1)):
+        if not frame.f_code.co_filename.startswith(frames.OWN_FOLDER):
+            found.append(frame)
+            if frame.f_code.co_name == outermost:
+                break
+    return found
+
+
+def path_of(logical: Sequence[FrameType]) -> CallPath:
+    key = tuple([id(frame.f_code) << 24 ^ frame.f_lasti for frame in logical])
+    path = _paths.get(key)
+    if path is None:
+        if len(_paths) >= _MOST_CACHED:
+            _paths.clear()
+        path = _paths[key] = CallPath(logical)
+    return path
 
 
 def within_function(logical: Iterable[FrameType]) -> list[FrameType]:
@@ -57,54 +107,46 @@ def record_raised(error: BaseException, in_collective: bool = False) -> None:
         errors.record(session.current, error, errors.RAISED, logical_frames(), in_collective)
 
 
-def note_asker(recording: Recording, logical: Sequence[FrameType]) -> None:
+def note_asker(recording: Recording) -> None:
     """Note which thread asked for a collective, and whether it is handling an exception."""
-    ident, error = threading.get_ident(), sys.exc_info()[1]
-    if logical[-1] not in frames.walk(sys._getframe(1)):
-        for other, stack in threads.stacks().items():
-            if logical[-1] in stack:
-                ident, error = other, error or threads.handled_error(other)
-                break
-    recording.training_thread = ident
+    thread, error = threading.current_thread(), sys.exc_info()[1]
+    while parent := _parent(thread):
+        thread = parent
+        error = error or threads.handled_error(thread.ident or 0)
+    recording.training_thread = thread.ident or 0
     if error is not None:
         errors.record(recording, error, errors.HANDLING)
 
 
-def is_replica_thread(thread: threading.Thread) -> bool:
-    return type(thread).__name__ == "_MirroredReplicaThread"
+def _parent(thread: threading.Thread) -> threading.Thread | None:
+    """The thread that waits while TensorFlow has this one work for it."""
+    own = vars(thread)
+    parent: threading.Thread | None = own.get(_PARENT)
+    if parent is None and "_parent" in own and _waiting_in(_REDUCE_ON_POOL, own["_parent"]):
+        parent = own["_parent"]  # as multiprocessing's thread pool notes it
+    return parent
 
 
-def _follow(stack: Iterable[FrameType], thread: threading.Thread | None) -> Iterator[FrameType]:
+def _follow(stack: Iterable[FrameType], thread: threading.Thread) -> Iterator[FrameType]:
+    """The thread that handed over the work is blocked, so its frames hold still."""
     for frame in stack:
         name = frame.f_code.co_name
         if name == _RUN_REPLICAS and (replicas := threads.local_variable(frame, "threads")):
             # We are in a merge_call, which the first replica thread is waiting for.
-            yield from threads.stacks().get(replicas[0].ident, ())
+            yield from threads.stack_of(replicas[0].ident)
         yield frame
-        if name == "thread_fn" and (values := threads.local_variable(frame, "values_by_device")):
-            waiter = _waiting_in(
-                _REDUCE_ON_POOL, "values_by_device", lambda v, ours=values: v is ours
-            )
-            if waiter:
-                yield from _follow(*waiter)
-                return
-    if thread and is_replica_thread(thread):
-        waiter = _waiting_in(_RUN_REPLICAS, "threads", lambda replicas: thread in replicas)
-        if waiter:
-            yield from _follow(waiter[0][1:], waiter[1])
+        parent = vars(thread).get("_parent") if name == "thread_fn" else None
+        if parent and (waiting := _waiting_in(_REDUCE_ON_POOL, parent)):
+            yield from _follow(waiting, parent)
+            return
+    if parent := vars(thread).get(_PARENT):
+        yield from _follow(_waiting_in(_RUN_REPLICAS, parent)[1:], parent)
 
 
-def _waiting_in(
-    function: str, variable: str, is_ours: Callable[..., bool]
-) -> tuple[list[FrameType], threading.Thread | None] | None:
-    """The thread that handed us this work. It is blocked, so its frames hold still."""
-    for ident, stack in threads.stacks().items():
-        for depth, frame in enumerate(stack):
-            if frame.f_code.co_name == function and is_ours(
-                threads.local_variable(frame, variable) or ()
-            ):
-                return stack[depth:], threads.by_ident(ident)
-    return None
+def _waiting_in(function: str, thread: object) -> list[FrameType]:
+    """Another thread's frames, from the innermost of that name outwards."""
+    stack = threads.stack_of(thread.ident) if isinstance(thread, threading.Thread) else []
+    return list(itertools.dropwhile(lambda frame: frame.f_code.co_name != function, stack))
 
 
 @session.guarded

@@ -17,6 +17,7 @@ from .. import session
 from ..format.definitions import Stack
 from ..imports import when_imported
 from ..stacks import frames
+from ..stacks.interruptions import suppress_ours
 from ..writing.recording import text
 from . import callers, labels
 from .patching import Function, wrap
@@ -112,15 +113,14 @@ def _write_pending() -> None:
 
 
 def _is_single_file(path: str) -> bool:
-    try:
+    with suppress_ours(Exception):
         return bool(file_io.file_exists(path) and not file_io.is_directory(path))
-    except Exception:
-        return False
+    return False
 
 
 def _fingerprint(path: str) -> str:
     """Paths differ by host, so content identifies a checkpoint. Empty when it can't be read."""
-    try:
+    with suppress_ours(Exception):
         if not _is_single_file(path):
             path += ".index"  # holds a checksum of every tensor
         elif zipfile.is_zipfile(path):  # a .keras file also holds the time it was saved
@@ -129,8 +129,7 @@ def _fingerprint(path: str) -> str:
             return hashlib.sha256(repr(crcs).encode()).hexdigest()[:16]
         with file_io.FileIO(path, "rb") as file:
             return _hash_blocks(file.size(), file.seek, file.read)
-    except Exception:
-        return ""
+    return ""
 
 
 def _hash_blocks(size: int, seek: Callable[[int], Any], read: Callable[[int], bytes]) -> str:

@@ -1,21 +1,25 @@
 """Eager collectives, caught where every Python wrapper and tf.raw_ops hands them to C++."""
 
-import contextlib
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from tensorflow.python.eager import context, core, execute, record
-from tensorflow.python.framework import dtypes, ops, tensor_shape
-from tensorflow.python.ops import gen_array_ops, gen_collective_ops
+from tensorflow.python.eager import context, core
+from tensorflow.python.framework import constant_op, dtypes, ops, tensor_shape
+from tensorflow.python.ops import gen_collective_ops
 
 from .. import session
+from ..stacks.interruptions import is_the_jobs, suppress_ours
+from ..writing.recording import Recording
 from ..writing.sink import Keys, Probe
-from . import callers, kinds, labels, probes
+from . import callers, kinds, labels, probes, runtime
+from .nodes import Op
 from .patching import Function, private_view, wrap
 
 Finish = Callable[[], None]
+_PLAIN = (ops.EagerTensor, int, np.integer)
 # The fast path may give up after we have written the begin. The slow path then carries on.
 _handed_over = threading.local()
 
@@ -27,7 +31,7 @@ def install() -> None:
         inputs = list(args[: len(kind.inputs)]) if kind else []
         if kind and "shape" in kind.inputs and isinstance(inputs[-1], (list, tuple)):
             inputs += inputs.pop()
-        if not session.failed and not all(map(_is_plain, inputs)):
+        if not session.failed and not _are_plain(inputs):
             # Let TensorFlow convert variables and lists, once, before we look at them.
             raise core._FallbackException("inputs need converting")
         finish = _begin(op, args, args)
@@ -40,21 +44,24 @@ def install() -> None:
     @wrap(private_view(gen_collective_ops, "_execute"), "execute")
     def slow_path(original: Function, op: bytes, count: int, **kwargs: Any) -> Any:
         finish = vars(_handed_over).pop("finish", None)
-        if not finish and all(map(_is_plain, kwargs["inputs"])):
+        if not finish and _are_plain(kwargs["inputs"]):
             finish = _begin(op.decode(), kwargs["inputs"], kwargs["attrs"] or ())
         return _run(finish, original, op, count, **kwargs)
 
 
-def run_op(op: probes.Op, inputs: Sequence[Any], outputs: int = 0) -> Any:
-    """Queue a probe behind the ops that async mode has yet to run."""
-    attributes = tuple(item for pair in op.attributes.items() for item in pair)
-    with ops.device("CPU:0"):
-        tensors = [ops.convert_to_tensor(value) for value in inputs]
-        return execute.execute(op.type, outputs, tensors, attributes or None, context.context())
+def queue(op: Op, inputs: Sequence[Any], outputs: int = 0, device: str = "") -> list[Any]:
+    """Run an op of ours behind those that async mode has yet to run."""
+    ctx = context.context()
+    device = device or probes.host_device(ctx.device_name)
+    # An op that has already failed poisons the queue. The job hears of it by itself.
+    with suppress_ours(core._NotOkStatusException):
+        tensors = [constant_op.convert_to_eager_tensor(value, ctx) for value in inputs]
+        return runtime.execute(op.type, device, tensors, outputs, op.eager_attributes())
+    return []
 
 
-def _is_plain(value: Any) -> bool:
-    return isinstance(value, (ops.EagerTensor, int, np.integer))
+def _are_plain(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, _PLAIN) for value in values)
 
 
 def _run(finish: Finish | None, original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -62,17 +69,25 @@ def _run(finish: Finish | None, original: Function, /, *args: Any, **kwargs: Any
         result = original(*args, **kwargs)
     except core._FallbackException:
         raise
-    except Exception as error:
-        if finish:
+    except BaseException as error:
+        # A signal's handler runs once the op has returned.
+        if finish and is_the_jobs(error):
+            _finish(finish)
+        elif finish:
             _record_error(error)
         raise
     if finish:
-        session.guarded(finish)()
+        _finish(finish)
     return result
 
 
 @session.guarded
-def _record_error(error: Exception) -> None:
+def _finish(finish: Finish) -> None:
+    finish()
+
+
+@session.guarded
+def _record_error(error: BaseException) -> None:
     if isinstance(error, core._NotOkStatusException):  # becomes an OpError one frame up
         error = core._status_to_exception(error)
     callers.record_raised(error, in_collective=True)
@@ -82,63 +97,72 @@ def _record_error(error: Exception) -> None:
 def _begin(op: str, inputs: Sequence[Any], attributes: Sequence[Any]) -> Finish | None:
     if op not in kinds.KINDS and op not in kinds.UNSEEN:
         return None
-    recording = session.recording()
-    logical = callers.logical_frames()
-    origin = labels.origin_of(logical)
-    if op in kinds.UNSEEN:
-        recording.blind_spot(kinds.UNSEEN[op], origin.stack)
+    recording, ctx = session.recording(), context.context()
+    if op in kinds.UNSEEN or probes.is_remote(ctx.device_name):
+        stack = callers.path_of(callers.logical_frames()).stack
+        recording.blind_spot(kinds.UNSEEN.get(op, kinds.REMOTE), stack)
         return None
-    kind, ctx = kinds.KINDS[op], context.context()
+    kind = kinds.KINDS[op]
     first_name = next(i for i, item in enumerate(attributes) if isinstance(item, str))
     given = dict(zip(attributes[first_name::2], attributes[first_name + 1 :: 2], strict=True))
     given.update(zip(kind.inputs, inputs, strict=False))
-    value = given.get("input")
-    if isinstance(value, (int, np.integer)):
-        value = given["input"] = ops.convert_to_tensor(value)
-    device = ctx.device_name
-    if probes.is_remote(device):
-        recording.blind_spot("collectives on the devices of another process", origin.stack)
-        return None
-    if not kinds.local_name(device) and value is not None:
-        device = value.device
-    try:
-        dtype = given["T"] if value is None else value.dtype
-        site = kinds.make_site(kind, dtype, device, given.get, origin)
-        if not ctx.is_async():
-            keys = Keys(*(int(np.ravel(given[name])[0]) for name in kinds.KEYS))
-            dims = _received_dims(given["shape"]) if value is None else value.shape.as_list()
-    except (TypeError, ValueError, IndexError):  # bad arguments, which TensorFlow will name
-        return None
-    callers.note_asker(recording, logical)
-    probe = recording.probe(site)
-    if ctx.is_async():
-        return _queue_probes(probe, given)
-    ticket = recording.sink.begin(probe, keys, dims)
-    return lambda: recording.sink.end(ticket)
+    if isinstance(given.get("input"), (int, np.integer)):
+        given["input"] = ops.convert_to_tensor(given["input"])
+    # An op goes where its ordering token lives.
+    token = inputs[len(kind.inputs)] if len(inputs) > len(kind.inputs) else None
+    token = token[0] if isinstance(token, (list, tuple)) and token else token
+    device = token.device if isinstance(token, ops.EagerTensor) else ctx.device_name
+    is_async = runtime.is_async(ctx)
+    with suppress_ours(TypeError, ValueError, IndexError):  # TensorFlow will name a bad argument
+        if not is_async:
+            keys = Keys(*[_integer(given[name]) for name in kinds.KEYS])
+            dims = given["input"]._shape_tuple() if "input" in given else _dims(given["shape"])
+        probe = _probe(recording, kind, given, device)
+        callers.note_asker(recording)
+        if is_async:
+            return _queue_probes(probe, given, device)
+        return functools.partial(recording.sink.end, recording.sink.begin(probe, keys, dims))
+    return None
 
 
-def _shape(given: dict[str, Any]) -> Any:
-    if "input" in given:
-        return gen_array_ops.shape(given["input"], out_type=dtypes.int64)
-    shape = given["shape"]
-    if isinstance(shape, ops.EagerTensor):
-        return shape
-    return ops.convert_to_tensor(_received_dims(shape), dtypes.int64)
+def _probe(recording: Recording, kind: kinds.Kind, given: dict[str, Any], device: str) -> Probe:
+    dtype = given["input"]._datatype_enum() if "input" in given else given["T"]
+    path, label, reduction = labels.of_eager_collective()
+    key = kind, dtype, device, given.get("merge_op"), given.get("final_op"), label, reduction
+    probe: Probe | None = path.known.get(key)
+    if probe is None:
+        provenance = kinds.Provenance(path.stack, label, reduction)
+        site = kinds.make_site(kind, dtype, runtime.placed_on(device), given.get, provenance)
+        probe = path.known[key] = recording.probe(site)
+    return probe
 
 
-def _received_dims(shape: Any) -> list[int]:
+def _integer(key: Any) -> int:
+    return int(key._numpy().flat[0]) if isinstance(key, ops.EagerTensor) else int(key)
+
+
+def _dims(shape: Any) -> list[int]:
     return [int(dim) for dim in tensor_shape.as_shape(shape).as_list()]
 
 
-def _queue_probes(probe: Probe, given: dict[str, Any]) -> Finish:
-    with record.stop_recording():
-        shape = _shape(given)
-    begin = probes.begin_op(probe, shape.dtype.as_datatype_enum, is_shape=True)
-    ticket = run_op(begin, [shape, *(given[name] for name in kinds.KEYS)], outputs=1)
+def _queue_probes(probe: Probe, given: dict[str, Any], device: str) -> Finish | None:
+    """Nothing can be read yet: asking a tensor for its shape would wait for it."""
+    if not kinds.local_name(device):
+        device = f"/device:{runtime.placed_on(device)}"
+    sent = [given["input"]] if "input" in given else []
+    shapes = [] if sent else [given["shape"]]
+    if sent and not probes.is_native():
+        shape = Op("Shape", {"T": sent[0].dtype, "out_type": dtypes.int64})
+        shapes, sent = queue(shape, sent, 1, device), []
+    fed = [given[name] for name in kinds.KEYS]
+    fed = [key if isinstance(key, ops.EagerTensor) else np.int32(key) for key in fed]
+    fed += [s if isinstance(s, ops.EagerTensor) else np.array(_dims(s), np.int64) for s in shapes]
+    kinds_fed = [dtypes.as_dtype(numbers.dtype) for numbers in fed]
+    begin = probes.begin_op(probe, [], kinds_fed, sent[0].dtype if sent else None)
+    device = probes.device_beside(device)
+    ticket = queue(begin, [*fed, *sent], 1, device)
 
     def finish() -> None:
-        # An op that has already failed poisons the queue. The job hears of it by itself.
-        with contextlib.suppress(Exception):
-            run_op(probes.end_op(), ticket)
+        queue(probes.end_op(), ticket, 0, device)
 
-    return finish
+    return finish if ticket else None

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import re
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ from tensorflow.python.eager import context
 
 from .. import session
 from ..stacks import frames
-from . import callers, calls, eager, instrument, origins, probes
+from . import callers, calls, eager, instrument, kinds, origins, probes, runtime
+from .function_table import FunctionTable
 from .patching import Function, drop_own_frames, wrap
 
 _COPY_SUFFIX = re.compile(rf"{instrument.COPY_MARK}\d+")
@@ -21,31 +23,44 @@ _DECORATION = re.compile(r"^__(inference|forward)_|_\d+$")
 
 @dataclass(eq=False)
 class _Copy:
-    """Serves one call at a time, so that its probes know whose they are."""
-
     name: bytes
     title: str
-    slot: int
+    slot: int  # tells its probes which call they run for
     registered: list[str]
     idle: "list[_Copy]"  # where it waits between calls
 
 
 class _Copies:
-    def __init__(self) -> None:
+    """Each call in progress has a copy to itself, unless the function's kernels keep state.
+
+    Then all calls share one, as they would share the original, or its random draws would repeat.
+    TensorFlow itself makes new kernels for each default device, so those may have copies too.
+    """
+
+    def __init__(self, are_shared: bool) -> None:
+        self.are_shared = are_shared
         self.every: list[_Copy] = []
-        # By the caller's device, where that decides where collectives run; otherwise under None.
+        # By the default device, where that decides where collectives run; otherwise under None.
         self.idle: dict[str | None, list[_Copy]] = {}
 
     def take(self, ctx: Any) -> _Copy | None:
+        idle = self.idle.get(None)
+        if idle is None:
+            idle = self.idle.get(runtime.placed_on(ctx.device_name), []) if self.idle else []
         try:
-            return (self.idle.get(None) or self.idle[ctx.device_name]).pop()
-        except (KeyError, IndexError):
+            return idle[0] if self.are_shared else idle.pop()
+        except IndexError:
             return None
 
+    def give_back(self, copy: _Copy) -> None:
+        if not self.are_shared:
+            copy.idle.append(copy)
 
-# By function name. None: it holds no collective.
+
+# By function name. None: it runs as it is.
 _functions: dict[bytes, _Copies | None] = {}
-_UNKNOWN = _Copies()
+_UNKNOWN = _Copies(are_shared=False)
+_copying = threading.RLock()
 
 
 def install() -> None:
@@ -55,12 +70,12 @@ def install() -> None:
     @functools.wraps(real_call)
     def call_function(ctx: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
         copy = None
-        if (copies := _functions.get(name, _UNKNOWN)) is not None:
-            # A copy stays in use after the recorder gives up: its seeded ops have moved on.
-            copy = copies.take(ctx) or _make_copy(ctx, name)
+        try:
+            if (copies := _functions.get(name, _UNKNOWN)) is not None:
+                # A copy stays in use after the recorder gives up: its seeded ops have moved on.
+                copy = copies.take(ctx) or _make_copy(ctx, name)
             if copy:
                 _record_call(ctx, copy)
-        try:
             return real_call(ctx, copy.name if copy else name, tensor_inputs, num_outputs)
         except BaseException as error:
             if copy:
@@ -69,8 +84,8 @@ def install() -> None:
             drop_own_frames(error)
             raise
         finally:
-            if copy:
-                copy.idle.append(copy)
+            if copy and (copies := _functions.get(name)):
+                copies.give_back(copy)
 
     # Runs from __del__, perhaps while the interpreter shuts down.
     @wrap(context.Context, "remove_function")
@@ -87,47 +102,60 @@ def install() -> None:
 
     context.Context.call_function = call_function
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_functions.clear)
+        os.register_at_fork(after_in_child=_start_over)
+
+
+def _start_over() -> None:
+    global _copying
+    _copying = threading.RLock()
+    _functions.clear()
 
 
 @session.guarded
 def _record_call(ctx: Any, copy: _Copy) -> None:
     recording = session.recording()
-    if ctx.is_async():  # the previous call may still be running
+    if runtime.is_async(ctx):  # the previous call may still be running
         call = calls.record_call(recording, copy.title, 0)
-        with contextlib.suppress(Exception):  # a poisoned queue fails the call itself too
-            eager.run_op(probes.set_slot_op(), [np.array([copy.slot, call], np.int64)])
+        eager.queue(probes.set_slot_op(), [np.array([copy.slot, call], np.int64)])
     else:
         calls.record_call(recording, copy.title, copy.slot)
 
 
 @session.guarded
 def _make_copy(ctx: Any, name: bytes) -> _Copy | None:
-    table = instrument.FunctionTable(ctx)
+    table = FunctionTable(ctx)
     if not table.holds_collectives(name.decode()):
         _functions[name] = None
         return None
     recording = session.recording()
     if getattr(ctx, "_server_def", None) is not None:  # one client drives other processes
-        stack = frames.describe(callers.logical_frames())
-        recording.blind_spot("collectives on the devices of another process", stack)
+        recording.blind_spot(kinds.REMOTE, frames.describe(callers.logical_frames()))
         _functions[name] = None
         return None
-    slot = calls.take_slot()
-    copier = instrument.Copier(table, recording, slot, ctx.device_name)
-    copy_name = copier.copy(name.decode(), instrument.Inherited())
-    if not copier.copies:
-        calls.free_slot(slot)
-        _functions[name] = None
-        return None
-    for function in copier.copies:
-        ctx.add_function_def(function)
-    copies = _functions[name] = _functions.get(name) or _Copies()
-    idle = copies.idle.setdefault(ctx.device_name if copier.uses_default_device else None, [])
-    registered = [function.signature.name for function in copier.copies]
-    copy = _Copy(copy_name.encode(), _DECORATION.sub("", name.decode()), slot, registered, idle)
-    copies.every.append(copy)
-    return copy
+    with _copying:
+        copies = _functions.get(name) or _Copies(table.keeps_state(name.decode()))
+        if copy := copies.take(ctx):  # another thread was first
+            return copy
+        slot = calls.take_slot()
+        copier = instrument.Copier(table, recording, slot, ctx.device_name)
+        copy_name = copier.copy(name.decode(), instrument.Inherited())
+        if not copier.copies:
+            calls.free_slot(slot)
+            _functions[name] = None
+            return None
+        for function in copier.copies:
+            ctx.add_function_def(function)
+        device = runtime.placed_on(ctx.device_name) if copier.uses_default_device else None
+        registered = [function.signature.name for function in copier.copies]
+        title = _DECORATION.sub("", name.decode())
+        copy = _Copy(
+            copy_name.encode(), title, slot, registered, copies.idle.setdefault(device, [])
+        )
+        copies.every.append(copy)
+        if copies.are_shared:
+            copy.idle.append(copy)
+        _functions[name] = copies
+        return copy
 
 
 def _hide_copy(error: Any) -> None:

@@ -36,6 +36,7 @@ UNSEEN = {
     "NcclReduce": "NCCL ops",
     "NcclBroadcast": "NCCL ops",
 }
+REMOTE = "collectives on the devices of another process"
 _MERGES = {"Add": "SUM", "Mul": "PROD", "Max": "MAX", "Min": "MIN"}
 
 
@@ -52,7 +53,7 @@ def make_site(
     dtype: Any,
     device: str,
     attribute: Callable[[str], Any],
-    origin: Provenance,
+    provenance: Provenance,
     in_branch: bool = False,
 ) -> Site:
     dtype = dtypes.as_dtype(dtype)
@@ -62,16 +63,15 @@ def make_site(
         reduction = _MERGES.get(merge, merge)
         if final == "Div":
             reduction = "MEAN" if merge == "Add" else f"{reduction}/N"
-        reduction = origin.reduction or reduction
-    local_device = local_name(device) or "CPU:0"
+        reduction = provenance.reduction or reduction
     return Site(
         kind.op,
         dtype.name,
         dtype.size,
-        local_device,
+        device,
         reduction,
-        origin.stack,
-        origin.label,
+        provenance.stack,
+        provenance.label,
         in_branch,
     )
 

@@ -7,11 +7,14 @@ Never ask an unknown object for an attribute, or for its truth: a distributed va
 reading itself, which may be a collective.
 """
 
+import functools
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
+from tensorflow.python.distribute import cross_device_ops
 from tensorflow.python.distribute import values as distributed_values
 from tensorflow.python.eager import backprop, context
 from tensorflow.python.framework import ops
@@ -22,6 +25,8 @@ from tensorflow.python.util import nest
 from .. import session
 from ..format.definitions import Label, Member
 from ..stacks import frames, threads
+from ..stacks.interruptions import suppress_ours
+from . import callers
 from .kinds import Provenance
 from .patching import Function, wrap
 
@@ -35,8 +40,9 @@ class _WeakTable:
         self._entries: dict[int, tuple[weakref.ref[Any], Any]] = {}
 
     def put(self, key: Any, value: Any) -> None:
-        entries, identity = self._entries, id(key)
-        entries[identity] = weakref.ref(key, lambda _: entries.pop(identity, None)), value
+        # A callback in Python could be where a signal's handler runs, and would swallow its error.
+        forget = functools.partial(self._entries.pop, id(key))
+        self._entries[id(key)] = weakref.ref(key, forget), value
 
     def get(self, key: Any) -> Any:
         entry = self._entries.get(id(key))
@@ -45,6 +51,27 @@ class _WeakTable:
 
 _creation_keys = _WeakTable()  # variable -> "group/instance"
 _gradient_of = _WeakTable()  # tensor -> Member
+
+
+class _Batch:
+    """One request to reduce many values. What they have in common is worked out once."""
+
+    def __init__(self) -> None:
+        self.names: tuple[str, list[Member]] | None = None
+        self.path: callers.CallPath | None = None
+
+
+class _Local(threading.local):
+    batch: _Batch | None = None
+
+
+class EagerProvenance(NamedTuple):
+    path: callers.CallPath
+    label: Label = Label()
+    reduction: str = ""
+
+
+_local = _Local()
 
 
 def install() -> None:
@@ -58,15 +85,39 @@ def install() -> None:
             _remember_gradients(gradients, sources)
         return gradients
 
+    @wrap(cross_device_ops.CollectiveAllReduce, "_all_reduce")
+    def all_reduce(original: Function, *args: Any, **kwargs: Any) -> Any:
+        outer, _local.batch = _local.batch, _Batch()
+        try:
+            return original(*args, **kwargs)
+        finally:
+            _local.batch = outer
 
-def origin_of(logical: Sequence[FrameType]) -> Provenance:
-    scope = _Scope(logical)
-    reduce_op = scope.get("_all_reduce", "reduce_op")
-    try:
-        label = _creation(scope) or _variable_access(scope) or _reduced_values(scope) or Label()
-    except (AttributeError, IndexError, KeyError, TypeError):
-        label = Label()
-    return Provenance(frames.describe(logical), label, getattr(reduce_op, "name", ""))
+
+def provenance_of(logical: Sequence[FrameType]) -> Provenance:
+    return Provenance(frames.describe(logical), *_label_and_reduction(_Scope(logical)))
+
+
+def of_eager_collective() -> EagerProvenance:
+    batch = _local.batch
+    if batch and batch.path and batch.names:
+        # Only TensorFlow's plumbing lies between the collectives of a batch.
+        scope = _Scope(callers.innermost_frames("_all_reduce"))
+        return EagerProvenance(batch.path, *_label_and_reduction(scope))
+    logical = callers.logical_frames()
+    path = callers.path_of(logical)
+    if not path.in_strategy:
+        return EagerProvenance(path)
+    if batch:
+        batch.path = path
+    return EagerProvenance(path, *_label_and_reduction(_Scope(logical)))
+
+
+def _label_and_reduction(scope: "_Scope") -> tuple[Label, str]:
+    label = None
+    with suppress_ours(AttributeError, IndexError, KeyError, TypeError):
+        label = _creation(scope) or _variable_access(scope) or _reduced_values(scope)
+    return label or Label(), getattr(scope.get("_all_reduce", "reduce_op"), "name", "")
 
 
 class _Scope:
@@ -136,8 +187,10 @@ def _reduced_values(scope: _Scope) -> Label | None:
     else:
         count = 1 if context.executing_eagerly() else len(scope.get("batch_all_reduce", "pack"))
         # TensorFlow packs in reverse. The label lists members in the order the user gave them.
-        indices = scope.get("_all_reduce", "dense_indices")[::-1][len(done) :][:count][::-1]
-    purpose, named = _names(scope, values)
+        dense = scope.get("_all_reduce", "dense_indices")
+        indices = dense[len(dense) - len(done) - count : len(dense) - len(done)]
+    batch = _local.batch or _Batch()
+    purpose, named = batch.names = batch.names or _names(scope, values)
     members = tuple(named[i]._replace(shape=_shape(values[i])) for i in indices)
     if done is None:
         return Label("sparse", (members[0]._replace(shape="?"),))

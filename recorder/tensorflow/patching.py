@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ..stacks.frames import OWN_FOLDER
+
 Function = Callable[..., Any]
 
 
@@ -27,10 +29,16 @@ def wrap(owner: Any, name: str) -> Callable[[Function], None]:
 
 def drop_own_frames(error: BaseException) -> None:
     """The job's tracebacks stay as they would be without us."""
+    kept = []
     entry = error.__traceback__
-    while entry and str(entry.tb_frame.f_globals.get("__name__")).startswith(__package__):
+    while entry:
+        if not entry.tb_frame.f_code.co_filename.startswith(OWN_FOLDER):
+            kept.append(entry)
         entry = entry.tb_next
-    error.__traceback__ = entry
+    inner = None
+    for entry in reversed(kept):
+        entry.tb_next, inner = inner, entry
+    error.__traceback__ = inner
 
 
 class ModuleView:

@@ -3,20 +3,20 @@
 import ctypes
 import os
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from tensorflow.core.framework import attr_value_pb2, types_pb2
-from tensorflow.python.eager import context
 from tensorflow.python.framework import device as device_spec
+from tensorflow.python.framework import dtypes
 from tensorflow.python.ops import script_ops
 
 from .. import session
 from ..format.cluster import Cluster
 from ..writing import native_sink
-from ..writing.sink import Keys, Probe, Sink
+from ..writing.sink import Keys, Probe
 from .kinds import local_name
+from .nodes import Op
 
 BEGIN, END = "TracediffBegin", "TracediffEnd"
 _LIBRARIES = (
@@ -24,29 +24,10 @@ _LIBRARIES = (
     "libtensorflow_cc.so.2",
     "libtensorflow_framework.so.2",
 )
-_INT32, _INT64 = types_pb2.DT_INT32, types_pb2.DT_INT64
 
 # TensorFlow holds Python functions weakly. There are only as many as there are sites.
 _python_probes: dict[object, tuple[str, Callable[..., Any]]] = {}
 own_task = Cluster()
-
-
-class Op(NamedTuple):
-    type: str
-    attributes: dict[str, Any]  # of int, bytes and lists of dtype enums
-    output: str = ""  # as a function body names it
-
-    def attribute_values(self) -> dict[str, Any]:
-        value = attr_value_pb2.AttrValue
-        values = {"_XlaCompile": value(b=False)}  # or auto-clustering would try to compile us
-        for name, given in self.attributes.items():
-            if isinstance(given, list):
-                values[name] = value(list=value.ListValue(type=given))
-            elif isinstance(given, bytes):
-                values[name] = value(s=given)
-            else:
-                values[name] = value(type=given) if name == "T" else value(i=given)
-        return values
 
 
 def install() -> None:
@@ -66,16 +47,13 @@ def is_native() -> bool:
     return session.probe_kind == "c"
 
 
-def reads_tensor(device: str) -> bool:
-    """Whether the probe can look at the tensor itself. From a GPU that would copy it."""
-    name = local_name(device)
-    on_cpu = name.startswith("CPU") if name else not context.context().num_gpus()
-    return is_native() and on_cpu
+def device_beside(device: str) -> str:
+    """Where a probe goes. An edge to another device would cost a copy, which waits for the GPU."""
+    return device if is_native() else host_device(device)
 
 
 def host_device(device: str) -> str:
-    name = local_name(device)
-    if not name or name.startswith("CPU"):
+    if local_name(device).startswith("CPU"):
         return device
     spec = device_spec.DeviceSpec.from_string(device)
     return str(spec.replace(device_type="CPU", device_index=0).to_string())
@@ -90,45 +68,67 @@ def is_remote(device: str) -> bool:
     return not ours and spec.job != "localhost"
 
 
-def begin_op(probe: Probe, dtype: int, is_shape: bool) -> Op:
-    """Takes a value, or its shape, and the three keys. Gives a ticket."""
+def begin_op(probe: Probe, known: Sequence[int], fed: Sequence[Any], sent: Any = None) -> Op:
+    """Writes a begin record, and gives a ticket for its end.
+
+    The three keys and then the dimensions are read from `known`, from integer inputs of the
+    dtypes `fed`, and from the shape of a last input of dtype `sent`, which only C can take.
+    """
     if is_native():
-        attributes = {"site": probe.site, "slot": probe.slot, "device_id": probe.device}
-        return Op(BEGIN, {"T": dtype, **attributes, "is_shape": int(is_shape)}, "ticket:0")
+        attributes = {
+            "Tfed": list(fed),
+            "Tsent": [sent] if sent else [],
+            "numbers": [*probe, len(fed), *known],
+        }
+        return Op(BEGIN, attributes, "ticket")
 
-    def begin(sink: Sink, shape: Any, *keys: Any) -> Any:
-        scalars = Keys(*(int(key.flat[0]) if key.size else 0 for key in keys))
-        return np.array(sink.begin(probe, scalars, shape.ravel().tolist()), np.int64)
+    def begin(*inputs: Any) -> Any:
+        keys, rest = list(known[:3]), list(inputs)
+        while len(keys) < 3:
+            key = rest.pop(0)
+            keys.append(int(key.flat[0]) if key.size else 0)
+        dims = [*known[3:], *(dim for shape in rest for dim in shape.ravel().tolist())]
+        return np.array(session.recording().sink.begin(probe, Keys(*keys), dims), np.int64)
 
-    return _python_op(probe, begin, [dtype, _INT32, _INT32, _INT32], np.zeros(2, np.int64))
+    return python_op((probe, *known), begin, fed, np.zeros(2, np.int64))
 
 
-def end_op() -> Op:
+def end_op(result: Any = None) -> Op:
+    """Takes the ticket. In C, it can also take a tensor of dtype `result`, and hand it on."""
     if is_native():
-        return Op(END, {})
-    return _python_op(END, lambda sink, ticket: sink.end(tuple(ticket.tolist())), [_INT64], None)
+        return Op(END, {"T": [result] if result else []})
+
+    def end(ticket: Any) -> None:
+        session.recording().sink.end(tuple(ticket.tolist()))
+
+    return python_op(END, end, [dtypes.int64])
 
 
 def set_slot_op() -> Op:
     if is_native():
         return Op("TracediffSetSlot", {})
-    return _python_op("slot", lambda sink, pair: sink.set_slot(*pair.tolist()), [_INT64], None)
+
+    def set_slot(pair: Any) -> None:
+        session.recording().sink.set_slot(*pair.tolist())
+
+    return python_op("slot", set_slot, [dtypes.int64])
 
 
-def _python_op(key: object, write: Callable[..., Any], inputs: list[int], default: Any) -> Op:
-    @session.guarded
-    def record(*values: Any) -> Any:
-        return write(session.recording().sink, *values)
-
-    def run(*values: Any) -> Any:
-        result = record(*values)
-        return default if result is None else result
-
+def python_op(
+    key: object, work: Callable[..., Any], inputs: Sequence[Any], default: Any = None
+) -> Op:
+    """An op that never fails: once recording has stopped, it gives the `default` array."""
     if key not in _python_probes:
+        guarded = session.guarded(work)
+
+        def run(*values: Any) -> Any:
+            result = guarded(*values)
+            return default if result is None else result
+
         _python_probes[key] = script_ops._py_funcs.insert(run), run
-    outputs = [] if default is None else [_INT64]
+    outputs = [] if default is None else [dtypes.as_dtype(default.dtype)]
     token = _python_probes[key][0].encode()
-    return Op("PyFunc", {"token": token, "Tin": inputs, "Tout": outputs}, "output:0")
+    return Op("PyFunc", {"token": token, "Tin": list(inputs), "Tout": outputs})
 
 
 def is_probe(node: Any) -> bool:

@@ -10,6 +10,7 @@ from .. import session
 from ..format.cluster import Cluster, make_cluster
 from ..process.proxies import proxy_for
 from ..stacks import frames
+from ..stacks.interruptions import suppress_ours
 from ..writing.recording import text
 from . import callers, kinds, probes
 from .patching import Function, wrap
@@ -50,12 +51,11 @@ def _construct(
 
 
 def _resolve(resolver: Any) -> Cluster | None:
-    try:
+    with suppress_ours(Exception):  # TensorFlow is about to raise the same
         spec = resolver.cluster_spec()
         jobs = spec if isinstance(spec, dict) else spec.as_dict()
         return make_cluster(jobs, resolver.task_type, resolver.task_id)
-    except Exception:  # TensorFlow is about to raise the same
-        return None
+    return None
 
 
 @session.guarded

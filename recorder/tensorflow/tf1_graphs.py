@@ -4,15 +4,17 @@ it, and turned into NoOps wherever it is exported."""
 import itertools
 import weakref
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 from tensorflow.python.client import session as tf_session
-from tensorflow.python.framework import auto_control_deps, dtypes, meta_graph, ops
-from tensorflow.python.ops import array_ops, gen_array_ops, gen_collective_ops
+from tensorflow.python.framework import auto_control_deps, config, dtypes, meta_graph, ops
+from tensorflow.python.ops import gen_array_ops, gen_collective_ops
 
 from .. import session
 from ..stacks import frames
 from . import callers, calls, kinds, labels, probes
+from .nodes import Op
 from .patching import Function, wrap
 
 
@@ -64,34 +66,40 @@ def install() -> None:
 @session.guarded
 def _add_probes(op: Any) -> Any:
     recording = session.recording()
-    origin = labels.origin_of(callers.logical_frames())
+    provenance = labels.provenance_of(callers.logical_frames())
     graph = root = op.graph
     while getattr(root, "outer_graph", None) is not None:
         root = root.outer_graph
     compiled = ops.control_flow_util.GraphOrParentsInXlaContext(graph)
-    in_dataset = any("structured_function" in frame.file for frame in origin.stack)
+    in_dataset = any("structured_function" in frame.file for frame in provenance.stack)
     chained = graph.building_function and not probes.is_native()  # PyFunc is stateful for all
     if compiled or in_dataset or chained or probes.is_remote(op.device):
-        recording.blind_spot("collectives in a TF1 graph where no probe can go", origin.stack)
+        recording.blind_spot("collectives in a TF1 graph where no probe can go", provenance.stack)
         return None
     if root not in _graphs:
         _graphs[root] = _Graph()
         weakref.finalize(root, calls.free_slot, _graphs[root].slot)
     kind = kinds.KINDS[op.type]
     given = dict(zip(kind.inputs, op.inputs, strict=False))
-    site = kinds.make_site(kind, op.get_attr("T"), op.device, op.get_attr, origin)
+    dtype = op.get_attr("T")
+    site = kinds.make_site(kind, dtype, _likely_device(op), op.get_attr, provenance)
+    known = [op.get_attr(key) for key in kinds.KEYS if key not in given]
+    fed, sent = [given[key] for key in kinds.KEYS if key in given], []
     with ops.name_scope(f"{op.name}/tracediff/"):
-        if "input" in given:
-            shape = gen_array_ops.shape(given["input"], out_type=dtypes.int64)
+        if "input" in given and probes.is_native():
+            sent = [given["input"]]
+        elif "input" in given:
+            fed.append(gen_array_ops.shape(given["input"], out_type=dtypes.int64))
         elif "shape" in given:
-            shape = given["shape"]
+            fed.append(given["shape"])
         else:
-            shape = ops.convert_to_tensor([d.size for d in op.get_attr("shape").dim], dtypes.int64)
-        keys = [given[k] if k in given else array_ops.constant(op.get_attr(k)) for k in kinds.KEYS]
+            known += [dim.size for dim in op.get_attr("shape").dim]
         probe = recording.probe(site, _graphs[root].slot)
-        begin_op = probes.begin_op(probe, shape.dtype.as_datatype_enum, is_shape=True)
-        begin = _create(op, begin_op, [shape, *keys], [dtypes.int64])
-        begin._add_control_inputs([*op.control_inputs, *(t.op for t in op.inputs)])
+        begin_op = probes.begin_op(probe, known, [t.dtype for t in fed], dtype if sent else None)
+        begin = _create(op, begin_op, [*fed, *sent], [dtypes.int64])
+        begin._add_control_inputs(op.control_inputs)
+        if "input" in given and not sent:  # a known shape is folded, and would not wait
+            begin._add_control_input(given["input"].op)
         op._add_control_input(begin)
         end = _create(op, probes.end_op(), begin.outputs, [])
         end._add_control_input(op)
@@ -100,11 +108,19 @@ def _add_probes(op: Any) -> Any:
     return output
 
 
-def _create(collective: Any, op: probes.Op, inputs: Any, outputs: Any) -> Any:
+def _likely_device(op: Any) -> str:
+    """No session exists yet to ask, and asking the eager context would start it."""
+    default = "GPU:0" if config.get_visible_devices("GPU") else "CPU:0"
+    return kinds.local_name(op.device) or default
+
+
+def _create(collective: Any, op: Op, inputs: Any, outputs: Any) -> Any:
     attributes = op.attribute_values()
-    with ops.colocate_with(None, ignore_existing=True):
+    # In C, a probe goes wherever the scopes around it put the collective.
+    scope = nullcontext() if probes.is_native() else ops.colocate_with(None, ignore_existing=True)
+    with scope:
         created = collective.graph._create_op_internal(op.type, inputs, outputs, attrs=attributes)
-    created._set_device(probes.host_device(collective.device))
+    created._set_device(probes.device_beside(collective.device))
     return created
 
 

@@ -13,8 +13,9 @@ from builder import ROOT
 from expectations import EXPECTED, assert_is_right
 from real import JOBS, TRACEDIFF, background, environment, finish, logs, python, results, wait_until
 
-from tracediff.analyzer import load, wording
+from tracediff.analyzer import load
 from tracediff.analyzer.live import Follower
+from tracediff.analyzer.model.stacks import own_frames
 
 pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
@@ -208,4 +209,4 @@ def test_a_broken_estimator_is_diagnosed(tmp_path):
         (finding, *_) = report_when(tmp_path, lambda report: report.verdict == "diverged").findings
     assert finding.kind == "variable_shape" and "weight" in finding.summary
     stack = finding.sides[0].stack
-    assert "v1.get_variable" in stack[wording.own_frames(stack)[-1]].source
+    assert "v1.get_variable" in stack[own_frames(stack)[-1]].source

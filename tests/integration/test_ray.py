@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from real import JOBS, environment
 
-from tracediff.analyzer import load, wording
+from tracediff.analyzer import load
+from tracediff.analyzer.model.stacks import own_frames
 
 pytestmark = [
     pytest.mark.slow,
@@ -49,7 +50,7 @@ def test_a_checkpoint_on_one_ray_worker_is_traced_to_its_line(tmp_path):
         (0,),
     ), report
     stack = report.findings[0].sides[0].stack
-    assert stack[wording.own_frames(stack)[-1]].source.endswith("# checkpoint")
+    assert stack[own_frames(stack)[-1]].source.endswith("# checkpoint")
 
 
 def test_a_healthy_ray_job_agrees_although_ray_kills_its_workers(tmp_path):

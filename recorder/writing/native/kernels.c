@@ -20,12 +20,21 @@ typedef void (*compute_function)(void *kernel, void *context);
   X(void, OpDefinitionBuilderSetIsStateful, void *, _Bool)                                        \
   X(void, OpDefinitionBuilderSetShapeInferenceFunction, void *, void (*)(void *, void *))         \
   X(void, ShapeInferenceContextSetUnknownShape, void *, void *)                                   \
+  X(int64_t, ShapeInferenceContextNumInputs, void *)                                              \
+  X(void, ShapeInferenceContextGetInput, void *, int, void *, void *)                             \
+  X(void, ShapeInferenceContextSetOutput, void *, int, void *, void *)                            \
+  X(void *, NewShapeHandle, void)                                                                 \
+  X(void, DeleteShapeHandle, void *)                                                              \
   X(void, RegisterOpDefinition, void *, void *)                                                   \
   X(void *, NewKernelBuilder, const char *, const char *, void *(*)(void *), compute_function,    \
     void (*)(void *))                                                                             \
+  X(void, KernelBuilder_HostMemory, void *, const char *)                                         \
   X(void, RegisterKernelBuilder, const char *, void *, void *)                                    \
-  X(void, OpKernelConstruction_GetAttrInt32, void *, const char *, int32_t *, void *)             \
+  X(void, OpKernelConstruction_GetAttrSize, void *, const char *, int32_t *, int32_t *, void *)   \
+  X(void, OpKernelConstruction_GetAttrInt64List, void *, const char *, int64_t *, int, void *)    \
+  X(int, NumInputs, void *)                                                                       \
   X(void, GetInput, void *, int, void **, void *)                                                 \
+  X(void, SetOutput, void *, int, void *, void *)                                                 \
   X(void *, AllocateOutput, void *, int, int, const int64_t *, int, size_t, void *)               \
   X(int, NumDims, void *)                                                                         \
   X(int64_t, Dim, void *, int)                                                                    \
@@ -39,9 +48,11 @@ static struct {
   API(DECLARE)
 } tf;
 
+/* An op's `numbers` attribute. */
 typedef struct {
-  int32_t site, slot, device, is_shape;
-} begin_attributes;
+  int32_t count;
+  int64_t at[];
+} numbers;
 
 static void *input(void *context, int index, void *status) {
   void *tensor = NULL;
@@ -62,38 +73,49 @@ static int read_integers(void *context, int index, int64_t *values, int count, v
   return count;
 }
 
-static int read_shape(void *context, int64_t *dims, void *status) {
-  void *tensor = input(context, 0, status);
+static int read_shape(void *context, int index, int64_t *dims, int most, void *status) {
+  void *tensor = input(context, index, status);
   if (!tensor) return 0;
-  int ndim = tf.NumDims(tensor);
-  for (int i = 0; i < ndim && i < TD_MAX_DIMS; i++) dims[i] = tf.Dim(tensor, i);
+  int ndim = tf.NumDims(tensor) < most ? tf.NumDims(tensor) : most;
+  for (int i = 0; i < ndim; i++) dims[i] = tf.Dim(tensor, i);
   tf.DeleteTensor(tensor);
   return ndim;
 }
 
-static void *create_begin(void *construction) {
-  begin_attributes *self = calloc(1, sizeof *self);
-  if (!self) return NULL;
+static void *read_numbers(void *construction) {
   void *status = tf.NewStatus();
-  tf.OpKernelConstruction_GetAttrInt32(construction, "site", &self->site, status);
-  tf.OpKernelConstruction_GetAttrInt32(construction, "slot", &self->slot, status);
-  tf.OpKernelConstruction_GetAttrInt32(construction, "device_id", &self->device, status);
-  tf.OpKernelConstruction_GetAttrInt32(construction, "is_shape", &self->is_shape, status);
+  int32_t count = 0, unused;
+  tf.OpKernelConstruction_GetAttrSize(construction, "numbers", &count, &unused, status);
+  numbers *self = count > 0 ? calloc(1, sizeof *self + count * sizeof *self->at) : NULL;
+  if (self) {
+    self->count = count;
+    tf.OpKernelConstruction_GetAttrInt64List(construction, "numbers", self->at, count, status);
+  }
   tf.DeleteStatus(status);
   return self;
 }
 
-static void compute_begin(void *kernel, void *context) {
-  const begin_attributes *self = kernel;
-  void *status = tf.NewStatus();
-  int64_t dims[TD_MAX_DIMS], keys[3] = {0};
-  td_ticket ticket = {0};
-  if (self) {
-    int ndim = self->is_shape ? read_integers(context, 0, dims, TD_MAX_DIMS, status)
-                              : read_shape(context, dims, status);
-    for (int i = 0; i < 3; i++) read_integers(context, i + 1, &keys[i], 1, status);
-    td_begin(self->site, self->slot, self->device, keys[0], keys[1], keys[2], ndim, dims, &ticket);
+/* probes.begin_op says how the keys and dimensions arrive. */
+static void write_begin(const numbers *self, void *context, td_ticket *ticket, void *status) {
+  enum { SITE, SLOT, DEVICE, FED, KNOWN, KEYS = 3, MOST = KEYS + TD_MAX_DIMS };
+  int64_t found[MOST];
+  int count = 0, fed = (int)self->at[FED];
+  for (int i = KNOWN; i < self->count && count < MOST; i++) found[count++] = self->at[i];
+  for (int i = 0; i < fed; i++) {
+    if (count >= KEYS) count += read_integers(context, i, found + count, MOST - count, status);
+    else if (!read_integers(context, i, &found[count++], 1, status)) found[count - 1] = 0;
   }
+  if (tf.NumInputs(context) > fed)
+    count += read_shape(context, fed, found + count, MOST - count, status);
+  if (count >= KEYS)
+    td_begin(self->at[SITE], self->at[SLOT], self->at[DEVICE], found[0], found[1], found[2],
+             count - KEYS, found + KEYS, ticket);
+}
+
+static void compute_begin(void *kernel, void *context) {
+  void *status = tf.NewStatus();
+  td_ticket ticket = {0};
+  if (kernel) write_begin(kernel, context, &ticket, status);
   void *output = tf.AllocateOutput(context, 0, TF_INT64, &(int64_t){2}, 1, sizeof ticket, status);
   if (output) {
     *(td_ticket *)tf.TensorData(output) = ticket;
@@ -102,46 +124,91 @@ static void compute_begin(void *kernel, void *context) {
   tf.DeleteStatus(status);
 }
 
-static int read_pair(void *context, int64_t pair[2]) {
-  void *status = tf.NewStatus();
-  int count = read_integers(context, 0, pair, 2, status);
-  tf.DeleteStatus(status);
-  return count == 2;
-}
-
 static void compute_end(void *kernel, void *context) {
+  void *status = tf.NewStatus();
   int64_t pair[2];
   (void)kernel;
-  if (read_pair(context, pair) && pair[0]) td_end(&(td_ticket){pair[0], pair[1]});
+  if (read_integers(context, 0, pair, 2, status) == 2 && pair[0])
+    td_end(&(td_ticket){pair[0], pair[1]});
+  void *result = tf.NumInputs(context) > 1 ? input(context, 1, status) : NULL;
+  if (result) {
+    tf.SetOutput(context, 0, result, status);
+    tf.DeleteTensor(result);
+  }
+  tf.DeleteStatus(status);
 }
 
 static void compute_set_slot(void *kernel, void *context) {
+  void *status = tf.NewStatus();
   int64_t pair[2];
   (void)kernel;
-  if (read_pair(context, pair)) td_set_slot((int)pair[0], pair[1]);
+  if (read_integers(context, 0, pair, 2, status) == 2) td_set_slot((int)pair[0], pair[1]);
+  tf.DeleteStatus(status);
 }
 
 static void unknown_shape(void *context, void *status) {
   tf.ShapeInferenceContextSetUnknownShape(context, status);
 }
 
-static int register_op(const char *name, void *definition, void *(*create)(void *),
-                       compute_function compute) {
-  void *status = tf.NewStatus();
+/* Grappler must know as much of a collective's result as it did without us. */
+static void shape_of_result(void *context, void *status) {
+  if (tf.ShapeInferenceContextNumInputs(context) < 2) return;
+  void *shape = tf.NewShapeHandle();
+  tf.ShapeInferenceContextGetInput(context, 1, shape, status);
+  if (!tf.GetCode(status)) tf.ShapeInferenceContextSetOutput(context, 0, shape, status);
+  tf.DeleteShapeHandle(shape);
+}
+
+typedef struct {
+  const char *name, *inputs[3], *output, *attributes[4], *on_host[3];
+  void (*shape)(void *, void *);
+  void *(*create)(void *);
+  compute_function compute;
+} op;
+
+static const op OPS[] = {
+    {.name = "TracediffBegin",
+     .inputs = {"fed: Tfed", "sent: Tsent"},
+     .output = "ticket: int64",
+     .attributes = {"Tfed: list(type) >= 0", "Tsent: list(type) >= 0", "numbers: list(int)"},
+     .on_host = {"fed", "ticket"},
+     .shape = unknown_shape,
+     .create = read_numbers,
+     .compute = compute_begin},
+    {.name = "TracediffEnd",
+     .inputs = {"ticket: int64", "result: T"},
+     .output = "output: T",
+     .attributes = {"T: list(type) >= 0"},
+     .on_host = {"ticket"},
+     .shape = shape_of_result,
+     .compute = compute_end},
+    {.name = "TracediffSetSlot",
+     .inputs = {"pair: int64"},
+     .on_host = {"pair"},
+     .shape = unknown_shape,
+     .compute = compute_set_slot},
+};
+
+/* The kernels run on the host, but belong to any device, so that no edge has to leave it. */
+static int register_op(const op *self) {
+  static const char *devices[] = {"CPU", "DEFAULT", NULL};
+  void *status = tf.NewStatus(), *definition = tf.NewOpDefinitionBuilder(self->name);
+  for (const char *const *it = self->inputs; *it; it++)
+    tf.OpDefinitionBuilderAddInput(definition, *it);
+  for (const char *const *it = self->attributes; *it; it++)
+    tf.OpDefinitionBuilderAddAttr(definition, *it);
+  if (self->output) tf.OpDefinitionBuilderAddOutput(definition, self->output);
   tf.OpDefinitionBuilderSetIsStateful(definition, 1);
-  tf.OpDefinitionBuilderSetShapeInferenceFunction(definition, unknown_shape);
+  tf.OpDefinitionBuilderSetShapeInferenceFunction(definition, self->shape);
   tf.RegisterOpDefinition(definition, status);
-  if (!tf.GetCode(status))
-    tf.RegisterKernelBuilder(name, tf.NewKernelBuilder(name, "CPU", create, compute, free), status);
+  for (const char **device = devices; *device && !tf.GetCode(status); device++) {
+    void *kernel = tf.NewKernelBuilder(self->name, *device, self->create, self->compute, free);
+    for (const char *const *it = self->on_host; *it; it++) tf.KernelBuilder_HostMemory(kernel, *it);
+    tf.RegisterKernelBuilder(self->name, kernel, status);
+  }
   int ok = !tf.GetCode(status);
   tf.DeleteStatus(status);
   return ok;
-}
-
-static int register_pair_op(const char *name, compute_function compute) {
-  void *definition = tf.NewOpDefinitionBuilder(name);
-  tf.OpDefinitionBuilderAddInput(definition, "pair: int64");
-  return register_op(name, definition, NULL, compute);
 }
 
 /* `library` is a dlopen handle through which TensorFlow's C API can be found. */
@@ -149,16 +216,7 @@ int td_register_ops(void *library) {
 #define LOOK_UP(result, name, ...) \
   if (!(*(void **)&tf.name = dlsym(library, "TF_" #name))) return 0;
   API(LOOK_UP)
-
-  static const char *inputs[] = {"value: T", "group_size: int32", "group_key: int32",
-                                 "instance_key: int32"};
-  static const char *attributes[] = {"T: type", "site: int", "slot: int", "device_id: int",
-                                     "is_shape: int"};
-  void *begin = tf.NewOpDefinitionBuilder("TracediffBegin");
-  for (int i = 0; i < 4; i++) tf.OpDefinitionBuilderAddInput(begin, inputs[i]);
-  for (int i = 0; i < 5; i++) tf.OpDefinitionBuilderAddAttr(begin, attributes[i]);
-  tf.OpDefinitionBuilderAddOutput(begin, "ticket: int64");
-  return register_op("TracediffBegin", begin, create_begin, compute_begin) &&
-         register_pair_op("TracediffEnd", compute_end) &&
-         register_pair_op("TracediffSetSlot", compute_set_slot);
+  for (size_t i = 0; i < sizeof OPS / sizeof *OPS; i++)
+    if (!register_op(&OPS[i])) return 0;
+  return 1;
 }

@@ -15,6 +15,7 @@ from real import (
 )
 
 from tracediff.analyzer import load, wording
+from tracediff.analyzer.model.stacks import own_frames
 
 pytestmark = pytest.mark.slow
 SCRIPT = JOBS / "graph_cases.py"
@@ -47,7 +48,7 @@ def with_keys(recorded, first, last=None):
 
 
 def lines(row):
-    return [row.origin.stack[index].line for index in wording.own_frames(row.origin.stack)]
+    return [row.origin.stack[index].line for index in own_frames(row.origin.stack)]
 
 
 def test_results_errors_tracebacks_and_exports_are_the_same(unrecorded, recorded):

@@ -1,0 +1,44 @@
+"""Asking the eager runtime about itself, without making it wait."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context
+
+from .kinds import local_name
+
+
+def is_async(ctx: Any) -> bool:
+    """Context.is_async makes an Executor, whose finalizer waits for every pending op."""
+    executor = pywrap_tfe.TFE_ContextGetExecutorForThread(ctx._handle)
+    try:
+        return bool(pywrap_tfe.TFE_ExecutorIsAsync(executor))
+    finally:
+        pywrap_tfe.TFE_DeleteExecutor(executor)
+
+
+def execute(
+    name: str, device: str, inputs: Sequence[Any], outputs: int = 0, attributes: Any = None
+) -> list[Any]:
+    """Run an op or a function of ours, unseen by the job's tapes, callbacks and scopes."""
+    handle = context.context()._handle
+    return pywrap_tfe.TFE_Py_Execute(handle, device, name, inputs, attributes, outputs) or []
+
+
+def placed_on(requested: str) -> str:
+    """Where an op runs that asks for this device: its local name, such as `GPU:0`."""
+    ctx = context.context()
+    ctx.ensure_initialized()
+    return _choose(local_name(requested), tuple(ctx.devices()))
+
+
+@functools.lru_cache(maxsize=256)
+def _choose(requested: str, present: tuple[str, ...]) -> str:
+    """With no device, or one that soft placement replaces, an accelerator comes first."""
+    names = [name for name in map(local_name, present) if not name.startswith("XLA_")]
+    if requested in names:
+        return requested
+    alike = [name for name in names if name.partition(":")[0] == requested.partition(":")[0]]
+    return min(alike or names, key=lambda name: name.startswith("CPU"))
