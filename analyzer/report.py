@@ -54,7 +54,7 @@ class Agreed:
 @dataclass(frozen=True)
 class Finding:
     kind: str
-    verdict: Verdict
+    verdict: Verdict  # a warning's is AGREE, as it decides nothing
     headline: str
     summary: str
     help: str
@@ -66,6 +66,9 @@ class Finding:
     differs: tuple[str, ...] = ()  # names of Side's fields
     details: tuple[str, ...] = ()
     before: tuple[Agreed, ...] = ()
+    step: int | None = None  # the training step during which it arose, from 1
+    variables: tuple[str, ...] = ()
+    may_clear: bool = False  # a running job may yet get over it
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,12 @@ class Report:
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
     ranks: tuple[RankSummary, ...]
+    warnings: tuple[Finding, ...] = ()
+    compared: tuple[str, ...] = ()
+
+    def exit_status(self, strict: bool = False) -> int:
+        """With `strict`, a warning counts as a problem."""
+        return 1 if strict and self.warnings else self.verdict.exit_status
 
     def to_dict(self) -> dict[str, Any]:
         """What `tracediff --json` prints."""

@@ -1,6 +1,5 @@
 import importlib.resources
 import importlib.util
-from pathlib import Path
 
 import click
 
@@ -10,7 +9,7 @@ from .run import DEFAULT_TIMEOUT, run_job
 
 @click.command("demo")
 @terminal.report_options
-def command(as_json: bool, html: Path | None, verbose: bool) -> None:
+def command(output: terminal.Output) -> None:
     """Run a small two-worker job that breaks, and diagnose it."""
     if importlib.util.find_spec("tensorflow") is None:
         raise terminal.Refusal(
@@ -19,4 +18,4 @@ def command(as_json: bool, html: Path | None, verbose: bool) -> None:
         )
     script = importlib.resources.files("tracediff.examples") / "slot_order.py"
     terminal.say("This job creates two variables in another order on one worker.")
-    terminal.finish(run_job([str(script)], 2, None, DEFAULT_TIMEOUT), as_json, html, verbose)
+    terminal.finish(run_job([str(script)], 2, None, DEFAULT_TIMEOUT), output)

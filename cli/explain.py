@@ -35,9 +35,8 @@ def command(files: tuple[str, ...]) -> None:
     except (OSError, EOFError, zlib.error) as error:
         name = getattr(error, "filename", None) or "the log"
         raise terminal.Refusal(f"cannot read {name}: {getattr(error, 'strerror', error)}") from None
-    titles = dict.fromkeys(entry.meaning.title for entry in found)
-    for title in titles:
-        _print(title, [entry for entry in found if entry.meaning.title == title])
+    for known in dict.fromkeys(entry.known for entry in found):
+        _print([entry for entry in found if entry.known is known])
     if not found:
         click.echo("No collective error that tracediff knows is in this log. A hang leaves none.\n")
     click.echo(_HOW_TO_RECORD)
@@ -54,17 +53,17 @@ def _open(files: Sequence[str]) -> Iterator[tuple[str, IO[bytes]]]:
             yield "stdin" if name == "-" else name, unpacked
 
 
-def _print(title: str, entries: list[explanations.Explanation]) -> None:
-    click.secho(title, bold=True)
+def _print(entries: list[explanations.Explanation]) -> None:
+    click.secho(entries[0].known.title, bold=True)
     for entry in entries[:_MOST_OF_A_TITLE]:
         times = f", {entry.count:,} times" if entry.count > 1 else ""
         sources = f", from {wording.listing(sorted(entry.sources), 2)}" if entry.sources else ""
         _paragraph(f'"{entry.quote}" ({entry.where}{times}{sources})', dim=True)
-        _paragraph(entry.meaning.text)
+        _paragraph(entry.text)
     if rest := entries[_MOST_OF_A_TITLE:]:
         _paragraph(f"And {len(rest):,} more like it.")
-    if entries[0].meaning.help:
-        _paragraph(f"help: {entries[0].meaning.help}", hanging=6)
+    if entries[0].known.help:
+        _paragraph(f"help: {entries[0].known.help}", hanging=6)
     click.echo()
 
 

@@ -17,8 +17,6 @@ DEFAULT_TIMEOUT = 300.0
 _POLL_SECONDS = 0.5
 # Long enough for TensorFlow to notice too, and for the other ranks to reach the same place.
 _SETTLING_SECONDS = 3.0
-# These may yet clear by themselves.
-_WAITING_KINDS = ("stalled_rank", "stalled_collective", "never_joined", "proxy", "killed")
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -43,9 +41,7 @@ def command(
     workers: int,
     directory: Path | None,
     timeout: float,
-    as_json: bool,
-    html: Path | None,
-    verbose: bool,
+    output: terminal.Output,
     script: str,
     arguments: tuple[str, ...],
 ) -> None:
@@ -54,9 +50,7 @@ def command(
     The job is stopped when it diverges or fails, or stays stalled past the timeout.
     Options go before SCRIPT; what follows it is passed to it.
     """
-    terminal.finish(
-        run_job([script, *arguments], workers, directory, timeout), as_json, html, verbose
-    )
+    terminal.finish(run_job([script, *arguments], workers, directory, timeout), output)
 
 
 def run_job(script: Sequence[str], count: int, directory: Path | None, timeout: float) -> Report:
@@ -118,9 +112,7 @@ def _supervise(workers: Sequence[Worker], follower: Follower, timeout: float) ->
             troubled_since = None
             continue
         troubled_since = troubled_since or now
-        may_clear = not follower.has_problem or (
-            report and report.findings[0].kind in _WAITING_KINDS
-        )
+        may_clear = not follower.has_problem or (report and report.findings[0].may_clear)
         patience = timeout if may_clear else _SETTLING_SECONDS
         if has_crashed and follower.has_problem:
             patience = _SETTLING_SECONDS

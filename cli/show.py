@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import click
 
 from ..analyzer import wording
-from ..analyzer.analysis import symptoms
 from ..analyzer.model import stacks
 from ..analyzer.model.trace import Fate, Trace
 from ..analyzer.renderers import table
+from ..analyzer.tensorflow import errors
 from . import terminal
 
 
@@ -70,7 +70,7 @@ def _events(trace: Trace) -> Iterator[str]:
     for restore in trace.restores:
         yield f"Restored {restore.path or 'nothing'} at {wording.cite(restore.stack)}."
     for error in (e for e in trace.errors if e.fate == Fate.FATAL):
-        yield f"Died of {error.type} at {wording.cite(error.stack)}: {symptoms.first_line(error)}"
+        yield f"Died of {error.type} at {wording.cite(error.stack)}: {errors.first_line(error)}"
     if trace.gave_up:
         yield "The recorder gave up here."
     elif trace.exit and not trace.fatal_error:

@@ -1,12 +1,14 @@
 """What the commands share: loading with a progress bar, printing a report, and failing clearly."""
 
 import contextlib
+import functools
 import json
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import IO, Any, NoReturn, TypeVar
+from typing import IO, Any, NoReturn
 
 import click
 
@@ -14,7 +16,6 @@ from ..analyzer import InputError, Report, Run, load
 from ..analyzer.run import Progress
 from ..analyzer.wording import printable
 
-F = TypeVar("F", bound=Callable[..., Any])
 _QUIET_SECONDS = 0.7
 
 
@@ -25,8 +26,26 @@ class Refusal(click.ClickException):
         super().__init__(printable(str(problem)))
 
 
-def report_options(command: F) -> F:
+@dataclass(frozen=True)
+class Output:
+    """How the user asked for a report."""
+
+    as_json: bool
+    html: Path | None
+    verbose: bool
+    strict: bool
+
+
+def report_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options of every command that ends in a report, and passes them as `output`."""
+
+    @functools.wraps(function)
+    def command(**given: Any) -> None:
+        output = Output(**{field.name: given.pop(field.name) for field in fields(Output)})
+        function(output=output, **given)
+
     for option in (
+        click.option("--strict", is_flag=True, help="Exit with status 1 on a warning too."),
         click.option("--verbose", "-v", is_flag=True, help="Every frame, finding and rank."),
         click.option(
             "--html",
@@ -47,21 +66,21 @@ def load_run(paths: Sequence[str]) -> Run:
         raise Refusal(problem) from None
 
 
-def finish(report: Report, as_json: bool, html: Path | None, verbose: bool) -> NoReturn:
-    if as_json:
+def finish(report: Report, output: Output) -> NoReturn:
+    if output.as_json:
         click.echo(json.dumps(report.to_dict(), indent=2))
     else:
         from rich.console import Console
 
         from ..analyzer.renderers.text import print_report
 
-        print_report(report, Console(highlight=False), verbose)
-    if html:
+        print_report(report, Console(highlight=False), output.verbose)
+    if output.html:
         from ..analyzer.renderers.html import to_page
 
-        with output_file(html) as output:
-            output.write(to_page(report))
-    sys.exit(report.verdict.exit_status)
+        with output_file(output.html) as page:
+            page.write(to_page(report))
+    sys.exit(report.exit_status(output.strict))
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 import os
 import sys
 import time
-from pathlib import Path
 
 import click
 
@@ -23,9 +22,7 @@ _CONFIRMING_SECONDS = 1.5
     help="Seconds between looks.",
 )
 @terminal.report_options
-def command(
-    directory: str, interval: float, as_json: bool, html: Path | None, verbose: bool
-) -> None:
+def command(directory: str, interval: float, output: terminal.Output) -> None:
     """Follow a running job; report and exit at its first problem, or at its end.
 
     DIRECTORY need not exist yet. The job itself is left alone.
@@ -42,7 +39,7 @@ def command(
         raise terminal.Refusal(problem) from None
     if follower.report is None:
         sys.exit(130)
-    terminal.finish(follower.report, as_json, html, verbose)
+    terminal.finish(follower.report, output)
 
 
 def _follow(follower: Follower, interval: float) -> None:

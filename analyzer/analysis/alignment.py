@@ -35,33 +35,12 @@ class Mismatch:
     ident: int
 
 
-def lanes_by_membership(traces: Sequence[Trace]) -> list[list[Lane]]:
-    """Groups with the same members are compared together. Those within one process are not."""
-    sizes: dict[int, int] = {}
-    devices: dict[int, dict[Trace, int]] = {}
-    for trace in traces:
-        rows = trace.collectives
-        for group in _distinct(rows.group_key):
-            inside = rows.group_key == group
-            sizes[group] = max(sizes.get(group, 0), int(rows.group_size[inside].max()))
-            used = rows.catalog.devices[_distinct(rows.origin[inside])]
-            devices.setdefault(group, {})[trace] = len(set(used.tolist()))
-    world = max((trace.cluster.size for trace in traces), default=0)
-    groups_of: dict[tuple[Trace, ...], list[int]] = {}
-    for group, users in sorted(devices.items()):
-        if min(users.values()) >= sizes[group]:
-            continue
-        is_subgroup = sum(users.values()) >= sizes[group] or sizes[group] < world
-        groups_of.setdefault(tuple(users if is_subgroup else traces), []).append(group)
-    return [[_lane(trace, groups) for trace in members] for members, groups in groups_of.items()]
-
-
 def longest(lanes: Sequence[Lane]) -> Lane:
     return max(lanes, key=lambda lane: len(lane.rows))
 
 
 class Comparison:
-    """Two lanes, paired as TensorFlow paired them."""
+    """Two lanes, paired as TensorFlow paired them. They may come from two loads."""
 
     def __init__(self, first: Lane, second: Lane) -> None:
         self.first, self.second = first, second
@@ -94,13 +73,13 @@ class Comparison:
     @functools.cached_property
     def _suspects(self) -> tuple[Array, Array, Array]:
         """Rows that differ at all, each one's pair of origins, and whether its tensor differs."""
-        a, b, catalog = self.first.rows, self.second.rows, self.first.rows.catalog
+        a, b = self.first.rows, self.second.rows
         rows = np.flatnonzero(self.partner >= 0)
         others = self.partner[rows]
         differs = a.shape_hash[rows] != b.shape_hash[others]
         differs |= a.group_size[rows] != b.group_size[others]
         origins = a.origin[rows], b.origin[others]
-        suspect = differs | (catalog.spellings[origins[0]] != catalog.spellings[origins[1]])
+        suspect = differs | (a.catalog.spellings[origins[0]] != b.catalog.spellings[origins[1]])
         if self.first.trace.dropped or self.second.trace.dropped:
             # A new strategy starts its keys over, and the earlier use may have been dropped.
             suspect &= _epochs(self.first, rows) == _epochs(self.second, others)
@@ -150,16 +129,16 @@ class Comparison:
         return start
 
     def _conflict(self, x: int, y: int, stands_for: tuple[dict[int, int], dict[int, int]]) -> bool:
-        catalog = self.first.rows.catalog
-        a, b = catalog.origins[x], catalog.origins[y]
-        if catalog.signatures[x] != catalog.signatures[y]:
+        ours, theirs = self.first.rows.catalog, self.second.rows.catalog
+        a, b = ours.origins[x], theirs.origins[y]
+        if ours.signatures[x] != theirs.signatures[y]:
             return True
         if a.site.stack and b.site.stack and meaning.labels_conflict(a.label, b.label):
             return True
         if a.place == b.place or a.place is None or b.place is None:
             return False
         # Two lines may stand for each other, if each side only ever uses its own.
-        here, there = int(catalog.places[x]), int(catalog.places[y])
+        here, there = int(ours.places[x]), int(theirs.places[y])
         if here in self.second.places or there in self.first.places:
             return True
         if a.site.stack and b.site.stack and bool(a.label.purpose) != bool(b.label.purpose):
@@ -181,9 +160,8 @@ class Comparison:
         a, b = self.first.rows, self.second.rows
         creates = a.catalog.creations()
         for row in np.flatnonzero(creates[a.origin] & (self.partner >= 0)).tolist():
-            ours, theirs = (
-                a.catalog.origins[i].label for i in (a.origin[row], b.origin[self.partner[row]])
-            )
+            ours = a.catalog.origins[a.origin[row]].label
+            theirs = b.catalog.origins[b.origin[self.partner[row]]].label
             if theirs.purpose == "create" and not meaning.labels_conflict(ours, theirs):
                 yield row, ours.members[0].name, theirs.members[0].name
 
@@ -231,17 +209,6 @@ def _firsts(pairs: Array, rows: Array) -> list[tuple[int, int]]:
     distinct, first = np.unique(pairs, return_index=True)
     order = np.argsort(first)
     return list(zip(distinct[order].tolist(), rows[first[order]].tolist(), strict=True))
-
-
-def _distinct(column: Array) -> list[int]:
-    if len(column) and column.min() == column.max():
-        return [int(column[0])]
-    return list(np.unique(column).tolist())
-
-
-def _lane(trace: Trace, groups: list[int]) -> Lane:
-    inside = np.isin(trace.instances.group_key, groups)
-    return Lane(trace, trace.instances if inside.all() else trace.instances.take(inside))
 
 
 def _epochs(lane: Lane, rows: Array) -> Array:

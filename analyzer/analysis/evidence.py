@@ -4,10 +4,10 @@ import functools
 
 from ..model.job import Job
 from ..model.trace import Trace
-from . import alignment, symptoms
+from ..tensorflow.known_errors import Symptom
+from . import symptoms
 from .clocks import Clocks
-from .peers import Peers
-from .symptoms import Symptom
+from .peers import Peers, compare_peers
 from .waiting import Wait
 
 
@@ -17,8 +17,8 @@ class Evidence:
         self.traces = job.traces
 
     @functools.cached_property
-    def groups(self) -> list[Peers]:
-        return [Peers(lanes) for lanes in alignment.lanes_by_membership(self.traces)]
+    def peers(self) -> list[Peers]:
+        return compare_peers(self.job.groups)
 
     @functools.cached_property
     def clocks(self) -> Clocks:
@@ -28,14 +28,17 @@ class Evidence:
     def waits(self) -> list[Wait]:
         """Unanswered instances, those that some rank never began first."""
         waits = []
-        for group in self.groups:
+        for peers in self.peers:
             firsts = {
                 int(lane.rows.ident[index]): (int(lane.rows.step[index]), index)
-                for lane in group.lanes
+                for lane in peers.lanes
                 for index in lane.rows.unfinished[:4].tolist()
             }
-            waits += [Wait(group, ident) for ident in sorted(firsts, key=firsts.__getitem__)[:16]]
-        return sorted((w for w in waits if not w.is_answered), key=lambda wait: not wait.absent)
+            waits += [Wait(peers, ident) for ident in sorted(firsts, key=firsts.__getitem__)[:16]]
+        return sorted(
+            (w for w in waits if not w.is_answered),
+            key=lambda wait: (not wait.absent, not wait.group.unknown),
+        )
 
     @functools.cached_property
     def witnesses(self) -> list[tuple[Trace, int | None, bool]]:
@@ -62,5 +65,5 @@ class Evidence:
     @functools.cached_property
     def outdated(self) -> frozenset[Trace]:
         """Traces of processes that went on past the end of their file."""
-        behind = [t for group in self.groups for t in group.behind if not t.has_ended]
+        behind = [t for peers in self.peers for t in peers.behind if not t.has_ended]
         return frozenset([*behind, *(t for t in self.traces if t.stops_early)])

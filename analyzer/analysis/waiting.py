@@ -8,16 +8,17 @@ from .peers import Peers
 class Wait:
     """An instance that some ranks began and none finished."""
 
-    def __init__(self, group: Peers, ident: int) -> None:
+    def __init__(self, peers: Peers, ident: int) -> None:
         self.waiting: list[tuple[Trace, Collective]] = []
         self.absent: list[Trace] = []
-        for lane in group.lanes:
+        for lane in peers.lanes:
             index = lane.rows.find(ident)
             if index is None:
                 self.absent.append(lane.trace)
             else:
                 self.waiting.append((lane.trace, lane.rows[index]))
         self.row = self.waiting[0][1]
+        self.group = peers.groups[self.row.group_key]
 
     @property
     def is_answered(self) -> bool:

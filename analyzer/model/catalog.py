@@ -1,5 +1,6 @@
 """One copy of each definition for all ranks, so that ranks compare as arrays of numbers."""
 
+import hashlib
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -34,8 +35,9 @@ class Catalog:
         self._shared: dict[Any, Any] = {}
         self._origin_ids: dict[tuple[int, int, str], int] = {}
         self._tokens: dict[Hashable, int] = {}
+        self._devices: dict[str, int] = {}
         self._rows: list[tuple[int, int, int, int, int, int]] = []
-        self._table: Array = np.zeros((0, 6), np.int32)
+        self._table: Array = np.zeros((0, 6), np.int64)
         self._arrays: dict[tuple[str, int, int], Array] = {}
 
     def share(self, value: T) -> T:
@@ -63,19 +65,27 @@ class Catalog:
                 place,
                 (signature, place, meaning.label_identity(site.label)),
                 (signature, place, site.label),
-                site.device,
             )
-            a, b, c, d, e = (self._tokens.setdefault(part, len(self._tokens)) for part in parts)
-            self._rows.append((a, b, c, d, e, site.item_bytes))
+            a, b, c, d = map(self._token, parts)
+            device = self._devices.setdefault(site.device, len(self._devices))
+            self._rows.append((a, b, c, d, device, site.item_bytes))
             self._origin_ids[key] = len(self.origins)
             self.origins.append(Origin(site, function, stack, place))
         return self._origin_ids[key]
+
+    def _token(self, part: Hashable) -> int:
+        """It follows from the content alone, so it is the same in every catalog."""
+        if part not in self._tokens:
+            digest = hashlib.blake2b(ascii(part).encode(), digest_size=8).digest()
+            self._tokens[part] = int.from_bytes(digest, "little") >> 1
+        return self._tokens[part]
 
     def creations(self) -> Array:
         """For each origin id, whether it is the broadcast that creates a variable."""
         return np.array([origin.label.purpose == "create" for origin in self.origins], bool)
 
     # Each of these maps origin ids to numbers that are equal where the thing named is.
+    # All but `devices` can be compared with another catalog's.
 
     @property
     def signatures(self) -> Array:
@@ -106,5 +116,5 @@ class Catalog:
     def _column(self, index: int) -> Array:
         table = self._table  # the dashboard's threads share a catalog
         if added := self._rows[len(table) :]:
-            table = self._table = np.concatenate([table, np.array(added, np.int32)])
+            table = self._table = np.concatenate([table, np.array(added, np.int64)])
         return table[:, index]

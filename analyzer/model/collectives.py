@@ -145,3 +145,9 @@ def match(first: Array, second: Array) -> Array:
         nearest = order[np.minimum(np.searchsorted(second[order], first), len(second) - 1)]
         found = np.where(second[nearest] == first, nearest, -1)
     return found
+
+
+def distinct(column: Array) -> list[int]:
+    if len(column) and column.min() == column.max():
+        return [int(column[0])]
+    return list(np.unique(column).tolist())

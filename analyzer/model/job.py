@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from .catalog import Catalog
+from .groups import Group, find_groups
 from .trace import Trace
 
 
@@ -22,3 +23,7 @@ class Job:
         """Ranks that the cluster names, but that no trace is from."""
         size = max((t.cluster.size for t in self.traces if t.cluster.trains), default=0)
         return sorted(set(range(size)) - set(self.ranks))
+
+    @functools.cached_property
+    def groups(self) -> list[Group]:
+        return find_groups(self.traces, self.missing_ranks)

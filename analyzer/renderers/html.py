@@ -42,6 +42,7 @@ def to_fragment(report: Report, variant: str = "") -> str:
     content: list[Child] = [
         headline(report),
         findings,
+        warnings(report),
         notes(report),
         el("h2", "Ranks"),
         rank_table(report.ranks),
@@ -78,6 +79,18 @@ def finding_view(finding: Finding) -> list[Element]:
         else None,
     ]
     return [part for part in parts if part]
+
+
+def warnings(report: Report) -> list[Element]:
+    return [
+        el(
+            "section.warning",
+            el("h2", f"Warning: {warning.headline}"),
+            el("p", warning.summary),
+            finding_view(warning),
+        )
+        for warning in report.warnings
+    ]
 
 
 def notes(report: Report) -> Element | None:

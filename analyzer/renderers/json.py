@@ -14,6 +14,8 @@ def to_dict(report: Report) -> dict[str, Any]:
         "headline": report.headline,
         "summary": report.summary,
         "findings": [_finding(finding) for finding in report.findings],
+        "warnings": [_finding(warning) for warning in report.warnings],
+        "compared": list(report.compared),
         "notes": list(report.notes),
         "ranks": [_rank(rank) for rank in report.ranks],
     }
@@ -28,6 +30,8 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "group_key": finding.group_key,
         "instance_key": finding.instance_key,
         "occurrence": finding.occurrence,
+        "step": finding.step,
+        "variables": list(finding.variables),
         "culprit_ranks": list(finding.culprit_ranks),
         "differs": list(finding.differs),
         "sides": [_side(side) for side in finding.sides],

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from .. import wording
-from ..analysis import symptoms
 from ..analysis.clocks import Clocks
 from ..model.job import Job
 from ..model.trace import Trace
 from ..report import Finding, Report
+from ..tensorflow import errors
 from . import table
 
 _EVENTS_TRACK = 0
@@ -65,7 +65,7 @@ def _events(trace: Trace, report: Report) -> Iterator[dict[str, Any]]:
     for stall in trace.stalls:
         yield _instant("stall", stall.time_us, {"idle": wording.duration(stall.idle_us)})
     for error in trace.errors:
-        yield _instant(error.type, error.time_us, {"message": symptoms.first_line(error)})
+        yield _instant(error.type, error.time_us, {"message": errors.first_line(error)})
     if trace.exit:
         ending = {"status": trace.exit.status, "signal": trace.exit.signal}
         yield _instant("exit", trace.exit.time_us, ending)

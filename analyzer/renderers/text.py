@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console, RenderableType
 from rich.table import Table
@@ -15,7 +15,7 @@ from ..report import Finding, Report, Side, Verdict
 from ..wording import printable
 
 _MOST_SIDES, _MOST_FRAMES, _MOST_NOTES = 4, 5, 6
-_MOST_SOURCE_LINES = 2
+_MOST_SOURCE_LINES, _MOST_LESSER = 2, 4
 _WIDEST = 140
 _PLAIN = Console(file=io.StringIO(), force_jupyter=False)
 _COLOURS = {Verdict.AGREE: "green", Verdict.INCONCLUSIVE: "yellow"}
@@ -43,17 +43,10 @@ def _parts(report: Report, width: int, verbose: bool) -> list[RenderableType]:
         _text(report.headline, f"bold {_COLOURS.get(report.verdict, 'red')}"),
         _text(report.summary),
     ]
-    for number, finding in enumerate(report.findings):
-        if number and not verbose:
-            parts += [Text()] * (number == 1)
-            parts.append(_tagged("also", f"{finding.headline}. {finding.summary}", "bold"))
-            continue
-        if number:
-            parts += [Text(), _text(finding.headline, "bold"), _text(finding.summary)]
-        parts += [Text(), *_sides(finding, width, verbose)]
-        if finding.details:
-            parts += [Text(), *map(_text, finding.details)]
-        parts += [Text(), _tagged("help", finding.help, "bold cyan")]
+    for first in report.findings[:1]:
+        parts += _body(first, width, verbose)
+    parts += _lesser("also", report.findings[1:], width, verbose)
+    parts += _lesser("warning", report.warnings, width, verbose, with_help=True)
     notes = list(report.notes if verbose else report.notes[:_MOST_NOTES])
     if hidden := len(report.notes) - len(notes):
         notes.append(f"{hidden} more with --verbose.")
@@ -62,6 +55,34 @@ def _parts(report: Report, width: int, verbose: bool) -> list[RenderableType]:
     if verbose:
         parts += [Text(), _ranks(report)]
     return parts
+
+
+def _body(finding: Finding, width: int, verbose: bool) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    if finding.sides:
+        parts += [Text(), *_sides(finding, width, verbose)]
+    if finding.details:
+        parts += [Text(), *map(_text, finding.details)]
+    return [*parts, Text(), _tagged("help", finding.help, "bold cyan")]
+
+
+def _lesser(
+    tag: str, findings: Sequence[Finding], width: int, verbose: bool, with_help: bool = False
+) -> list[RenderableType]:
+    """A few lines for each, so that the first cause keeps the screen."""
+    parts: list[RenderableType] = []
+    if verbose:
+        for finding in findings:
+            parts += [Text(), _tagged(tag, finding.headline, "bold yellow"), _text(finding.summary)]
+            parts += _body(finding, width, verbose)
+        return parts
+    for finding in findings[:_MOST_LESSER]:
+        parts.append(_tagged(tag, f"{finding.headline}. {finding.summary}", "bold yellow"))
+        if with_help:
+            parts.append(_tagged("help".rjust(len(tag)), finding.help, "bold cyan"))
+    if hidden := len(findings[_MOST_LESSER:]):
+        parts.append(_tagged(tag, f"{hidden:,} more with --verbose.", "bold yellow"))
+    return [Text(), *parts] if parts else []
 
 
 def _text(text: str, style: str = "") -> Text:

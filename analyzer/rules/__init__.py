@@ -1,18 +1,20 @@
-"""From a Job to its Report. A new kind of finding is one function in one of these lists."""
+"""From a Job to its Report. A new rule is one function in one of these lists."""
 
-import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
-from .. import wording
 from ..analysis.evidence import Evidence
 from ..model.job import Job
-from ..report import Finding, Report, Verdict
+from ..report import Finding, Report
 from . import cluster, divergence, failures, notes, stalls, summaries
 
-Diagnosis = Callable[[Evidence], Iterable[Finding]]
+Rule = Callable[[Evidence], Iterable[Finding]]
+# These are also given the findings so far, so that they repeat nothing.
+FollowUp = Callable[[Evidence, Sequence[Finding]], Iterable[Finding]]
 
-# The first that finds something names the cause. What later ones would find follows from it.
-_DIAGNOSES: tuple[Diagnosis, ...] = (
+# Each gives a cause and then its consequences. The first that finds one wins, because what the
+# later ones would find follows from it.
+CAUSES: tuple[Rule, ...] = (
     cluster.strategy_without_cluster,
     cluster.clusters_differ,
     cluster.rank_claimed_twice,
@@ -26,34 +28,48 @@ _DIAGNOSES: tuple[Diagnosis, ...] = (
     stalls.unanswered_wait,
     failures.any_failure,
 )
+# Harmless alone, but the first cause of some of the above. These go to the front of the chain.
+DEEPER_CAUSES: tuple[FollowUp, ...] = (cluster.options_behind,)
+# Problems of their own, listed after the chain.
+INDEPENDENT: tuple[FollowUp, ...] = (failures.other_own_errors,)
+# Worth fixing, but perhaps intended. They leave the verdict alone.
+WARNINGS: tuple[FollowUp, ...] = ()
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    chain: tuple[Finding, ...]  # the first cause, then its consequences
+    independent: tuple[Finding, ...]
+    warnings: tuple[Finding, ...]
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.chain + self.independent
 
 
 def diagnose(job: Job) -> Report:
     evidence = Evidence(job)
-    found = (list(diagnosis(evidence)) for diagnosis in _DIAGNOSES)
-    findings = next(filter(None, found), [])
-    if findings and findings[0].verdict == Verdict.STALLED:
-        findings += [f for f in failures.any_failure(evidence) if f.kind in failures.ERROR_KINDS]
-    if findings and findings[0].kind in cluster.FOLLOW_FROM_OPTIONS:
-        findings = [*cluster.options_differ(evidence), *findings]
+    diagnosis = apply_rules(evidence)
+    findings = diagnosis.findings
     gaps = notes.gaps(evidence, has_findings=bool(findings))
-    remarks = (*job.notes, *gaps, *notes.remarks(evidence, findings))
-    report = Report(Verdict.AGREE, "", "", tuple(findings), remarks, summaries.of_ranks(evidence))
-    if findings:
-        verdict, headline, summary = findings[0].verdict, findings[0].headline, findings[0].summary
-    elif gaps:
-        verdict, headline = Verdict.INCONCLUSIVE, "Can't tell: nothing wrong in what was seen"
-        summary = summaries.of_agreement(evidence)
-    else:
-        verdict, summary = Verdict.AGREE, summaries.of_agreement(evidence)
-        alone = len(job.traces) == 1
-        headline = (
-            "One process ran alone"
-            if alone
-            else wording.sentence(
-                "both ranks agree"
-                if len(job.traces) == 2
-                else f"all {len(job.traces):,} ranks agree"
-            )
-        )
-    return dataclasses.replace(report, verdict=verdict, headline=headline, summary=summary)
+    verdict, headline, summary = summaries.conclusion(evidence, findings, has_gaps=bool(gaps))
+    return Report(
+        verdict=verdict,
+        headline=headline,
+        summary=summary,
+        findings=findings,
+        notes=(*job.notes, *gaps, *notes.remarks(evidence, findings)),
+        ranks=summaries.of_ranks(evidence),
+        warnings=diagnosis.warnings,
+        compared=summaries.compared(evidence),
+    )
+
+
+def apply_rules(evidence: Evidence) -> Diagnosis:
+    def follow_up(rules: Sequence[FollowUp], known: Sequence[Finding]) -> tuple[Finding, ...]:
+        return tuple(finding for rule in rules for finding in rule(evidence, known))
+
+    chain = next(filter(None, (tuple(rule(evidence)) for rule in CAUSES)), ())
+    chain = follow_up(DEEPER_CAUSES, chain) + chain
+    independent = follow_up(INDEPENDENT, chain)
+    return Diagnosis(chain, independent, follow_up(WARNINGS, chain + independent))

@@ -7,23 +7,63 @@ from .. import wording
 from ..analysis import symptoms
 from ..analysis.evidence import Evidence
 from ..analysis.folding import fold, minority, ranks_of
-from ..analysis.symptoms import Symptom
 from ..model.trace import Trace
 from ..report import Finding, Side, Verdict
 from ..sides import who
+from ..tensorflow.known_errors import Symptom
+from .kinds import Kind, kind_of
 
-# What unequal communication options look like. Where the job ran well, they are only a note.
-FOLLOW_FROM_OPTIONS = (
-    "pack_members",
-    "pack_order",
-    "shape_differs",
-    "skipped_key",
-    "stalled_collective",
-    "unseen_mismatch",
-)
 _ONE_TF_CONFIG = (
     "give every worker the same TF_CONFIG cluster, with the addresses in the same order, and a "
     "task index of its own."
+)
+
+STRATEGY_BEFORE_TF_CONFIG = Kind(
+    "strategy_before_tf_config",
+    Verdict.MISCONFIGURED,
+    "Misconfigured",
+    "the strategy reads TF_CONFIG once, when it is built. Set it before that line.",
+)
+CLUSTERS_DIFFER = Kind("clusters_differ", Verdict.MISCONFIGURED, "Misconfigured", _ONE_TF_CONFIG)
+RANK_CLAIMED_TWICE = Kind(
+    "rank_claimed_twice",
+    Verdict.MISCONFIGURED,
+    "Misconfigured",
+    _ONE_TF_CONFIG + " If one is left over from an earlier attempt, stop it.",
+)
+CLUSTER_OF_ONE = Kind(
+    "cluster_of_one",
+    Verdict.MISCONFIGURED,
+    "Misconfigured",
+    _ONE_TF_CONFIG + " If these are separate jobs, record each into a folder of its own.",
+)
+DEVICES_DIFFER = Kind(
+    "devices_differ",
+    Verdict.MISCONFIGURED,
+    "Misconfigured",
+    "give every worker the same number and kind of devices. Check CUDA_VISIBLE_DEVICES, "
+    "and that no host has lost a GPU.",
+)
+OPTIONS_DIFFER = Kind(
+    "options_differ",
+    Verdict.MISCONFIGURED,
+    "Misconfigured",
+    "pass the same CommunicationOptions on every worker.",
+)
+PROXY = Kind(
+    "proxy",
+    Verdict.MISCONFIGURED,
+    "Misconfigured",
+    "unset the proxy variable for the job, or add the workers' hosts to no_proxy.",
+    may_clear=True,
+)
+NEVER_JOINED = Kind(
+    "never_joined",
+    Verdict.MISCONFIGURED,
+    "Misconfigured",
+    "start every worker that TF_CONFIG lists. If this one was started, read its log: it "
+    "has not reached the strategy, or it records to a folder that is not here.",
+    may_clear=True,
 )
 
 
@@ -39,17 +79,17 @@ def strategy_without_cluster(evidence: Evidence) -> Iterator[Finding]:
     subject, size = wording.ranks(ranks), meant[0].size
     if strategy.name == "MirroredStrategy":
         summary = f"{subject} built a MirroredStrategy, which ignores TF_CONFIG's {size} workers."
-        fix = "use tf.distribute.MultiWorkerMirroredStrategy to train across processes."
+        fix: str | None = "use tf.distribute.MultiWorkerMirroredStrategy to train across processes."
     else:
         summary = (
             f"{subject} built the strategy while TF_CONFIG was not set, and trained alone, "
             f"not as {wording.verb(ranks, 'one', 'part')} of {size} workers."
         )
-        fix = "the strategy reads TF_CONFIG once, when it is built. Set it before that line."
+        fix = None
     side = Side(ranks, state=f"{strategy.name} with no cluster", stack=strategy.stack)
     culprits = ranks if len(ranks) < len(evidence.traces) else ()
-    yield _finding(
-        "strategy_before_tf_config", "Workers trained alone", summary, fix, [side], culprits
+    yield STRATEGY_BEFORE_TF_CONFIG.finding(
+        "Workers trained alone", summary, [side], culprits, help=fix
     )
 
 
@@ -74,14 +114,7 @@ def clusters_differ(evidence: Evidence) -> Iterator[Finding]:
     ]
     summary = f"The workers' TF_CONFIG clusters list {difference}.{twice}"
     culprits = minority([side.ranks for side in sides]) if is_distinct else ()
-    yield _finding(
-        "clusters_differ",
-        "Workers disagree about the cluster",
-        summary,
-        _ONE_TF_CONFIG,
-        sides,
-        culprits,
-    )
+    yield CLUSTERS_DIFFER.finding("Workers disagree about the cluster", summary, sides, culprits)
 
 
 def rank_claimed_twice(evidence: Evidence) -> Iterator[Finding]:
@@ -91,11 +124,9 @@ def rank_claimed_twice(evidence: Evidence) -> Iterator[Finding]:
     rivals = [trace for trace in twice if trace.rank == twice[0].rank]
     missing = evidence.job.missing_ranks
     unclaimed = f", and none is {wording.ranks(missing)}" if missing else ""
-    yield _finding(
-        "rank_claimed_twice",
+    yield RANK_CLAIMED_TWICE.finding(
         "Two processes have one rank",
         f"{len(rivals)} processes are task {rivals[0].cluster.task} in their TF_CONFIG{unclaimed}.",
-        _ONE_TF_CONFIG + " If one is left over from an earlier attempt, stop it.",
         [_side([trace], _process(trace)) for trace in rivals],
         ranks_of(twice),
     )
@@ -119,49 +150,54 @@ def workers_alone(evidence: Evidence) -> Iterator[Finding]:
     sides = [_side([trace], f"alone; {_process(trace)}") for trace in lone]
     sides += [_side(others, f"in a cluster of {others[0].cluster.size}")] if others else []
     culprits = tuple(evidence.job.missing_ranks) if others else ()
-    fix = _ONE_TF_CONFIG + " If these are separate jobs, record each into a folder of its own."
-    yield _finding("cluster_of_one", "Workers trained alone", summary, fix, sides, culprits)
+    yield CLUSTER_OF_ONE.finding("Workers trained alone", summary, sides, culprits)
 
 
 def devices_differ(evidence: Evidence) -> Iterator[Finding]:
     def devices(trace: Trace) -> tuple[str, ...]:
         return trace.strategy.devices or () if trace.strategy else ()
 
-    def describe(trace: Trace) -> str:
-        return wording.count(len(devices(trace)), f"{devices(trace)[0].partition(':')[0]} device")
+    def equipment(trace: Trace) -> tuple[int, str]:
+        return len(devices(trace)), devices(trace)[0].partition(":")[0]
 
-    sorts = fold(filter(devices, evidence.traces), describe)
+    def describe(trace: Trace) -> str:
+        count, device_type = equipment(trace)
+        return wording.count(count, f"{device_type} device")
+
+    sorts = fold(filter(devices, evidence.traces), equipment)
     if len(sorts) > 1:
         counts = wording.listing([f"{describe(sort[0])} on {who(sort)}" for sort in sorts])
         sides = [_side(sort, wording.listing(devices(sort[0]))) for sort in sorts]
-        yield _finding(
-            "devices_differ",
+        yield DEVICES_DIFFER.finding(
             "Workers have different devices",
             f"Each worker assumes that the others have as many devices as it has: {counts}.",
-            "give every worker the same number and kind of devices. Check CUDA_VISIBLE_DEVICES, "
-            "and that no host has lost a GPU.",
             sides,
             minority([side.ranks for side in sides]),
         )
 
 
-def options_differ(evidence: Evidence) -> Iterator[Finding]:
-    def describe(trace: Trace) -> str:
-        options = trace.strategy.communication if trace.strategy else {}
-        return ", ".join(f"{k}={v}" for k, v in options.items() if k != "timeout_seconds")
-
-    sorts = fold(filter(describe, evidence.traces), describe)
-    if len(sorts) > 1:
-        sides = [_side(sort, describe(sort[0])) for sort in sorts]
-        yield _finding(
-            "options_differ",
+def options_behind(evidence: Evidence, chain: Sequence[Finding]) -> Iterator[Finding]:
+    """Where the job ran well, unequal options are only a note."""
+    if chain and kind_of(chain[0]).follows_from_options and (sides := sides_by_options(evidence)):
+        yield OPTIONS_DIFFER.finding(
             "Workers have different communication options",
             "The strategies were built with different CommunicationOptions, so the workers pack "
             "or send their tensors differently.",
-            "pass the same CommunicationOptions on every worker.",
             sides,
             minority([side.ranks for side in sides]),
         )
+
+
+def sides_by_options(evidence: Evidence) -> list[Side]:
+    """Empty if all ranks have the same."""
+
+    def options(trace: Trace) -> tuple[tuple[str, str], ...]:
+        given = trace.strategy.communication if trace.strategy else {}
+        return tuple(option for option in given.items() if option[0] != "timeout_seconds")
+
+    sorts = fold(filter(options, evidence.traces), options)
+    sides = [_side(sort, ", ".join(map("=".join, options(sort[0])))) for sort in sorts]
+    return sides if len(sides) > 1 else []
 
 
 def proxy_in_the_way(evidence: Evidence) -> Iterator[Finding]:
@@ -177,14 +213,13 @@ def proxy_in_the_way(evidence: Evidence) -> Iterator[Finding]:
     variable = stuck[0].strategy.proxy_variable if stuck[0].strategy else ""
     missing = evidence.job.missing_ranks
     unseen = f" There is also no trace from {wording.ranks(missing)}." if missing else ""
-    yield _finding(
-        "proxy",
+    yield PROXY.finding(
         "A proxy stands between the workers",
         f"{who(stuck)} cannot reach the other workers, and gRPC sends that traffic to the proxy "
         f"in {variable}.{unseen}",
-        f"unset {variable} for the job, or add the workers' hosts to no_proxy.",
         [_side(stuck, f"waiting to connect, with {variable} set")],
         ranks_of(stuck) if len(stuck) < len(evidence.traces) else (),
+        help=f"unset {variable} for the job, or add the workers' hosts to no_proxy.",
     )
 
 
@@ -200,10 +235,7 @@ def worker_never_joined(evidence: Evidence) -> Iterator[Finding]:
         addresses = wording.listing([workers[r] for r in missing[:5] if r < len(workers)])
         sides.append(Side(tuple(missing), state=f"no trace; expected at {addresses}"))
         summary = f"{wording.ranks(missing)} never joined, and {who(stuck)} waited {waited}."
-        fix = (
-            "start every worker that TF_CONFIG lists. If this one was started, read its log: it "
-            "has not reached the strategy, or it records to a folder that is not here."
-        )
+        fix = None
     elif len(stuck) == len(evidence.traces):
         summary = f"Every worker started, but in {waited} they have not found each other."
         fix = (
@@ -211,7 +243,7 @@ def worker_never_joined(evidence: Evidence) -> Iterator[Finding]:
         )
     else:
         return
-    yield _finding("never_joined", "The cluster never formed", summary, fix, sides, tuple(missing))
+    yield NEVER_JOINED.finding("The cluster never formed", summary, sides, missing, help=fix)
 
 
 def _is_in_trouble(traces: Sequence[Trace]) -> bool:
@@ -240,10 +272,3 @@ def _process(trace: Trace) -> str:
 def _side(traces: Sequence[Trace], state: str) -> Side:
     strategy = traces[0].strategy
     return Side(ranks_of(traces), state=state, stack=strategy.stack if strategy else ())
-
-
-def _finding(
-    kind: str, headline: str, summary: str, fix: str, sides: list[Side], culprits: tuple[int, ...]
-) -> Finding:
-    summary = wording.sentence(summary)
-    return Finding(kind, Verdict.MISCONFIGURED, headline, summary, fix, tuple(sides), culprits)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,25 +11,45 @@ from ..analysis import symptoms
 from ..analysis.evidence import Evidence
 from ..analysis.folding import minority
 from ..analysis.peers import Peers
-from ..analysis.symptoms import Symptom
+from ..analysis.steps import step_of
 from ..model import stacks
 from ..report import Agreed, Finding, Side, Verdict
 from ..sides import differing_fields, side_of, who
-from . import control_flow, restores, tensors
+from ..tensorflow import errors
+from ..tensorflow.known_errors import Symptom
+from . import control_flow, restores, tensors, variables
 from .forks import Branch, Cause, Fork, describe, fork_at
+from .kinds import Kind
 
 _MOST_FINDINGS = 5
+# For ranks at one line. The first that gives a cause wins.
+_SAME_LINE = (
+    tensors.sparse_against_dense,
+    variables.different_variables,
+    tensors.different_reads,
+    tensors.different_packs,
+    tensors.different_reductions,
+    tensors.different_tensors,
+)
+
+REPLICAS_DIFFER = Kind(
+    "replicas_differ",
+    Verdict.DIVERGED,
+    "One line, another tensor or reduction",
+    "every replica must send the same shape and dtype. Reduce over the batch axis "
+    "inside strategy.run, or pass axis=0 to strategy.reduce.",
+)
 
 
 def divergences(evidence: Evidence) -> Iterator[Finding]:
-    def earliest_step(group: Peers) -> float:
-        rows = group.reference.rows
-        if not group.mismatches or not len(rows):
+    def earliest_step(peers: Peers) -> float:
+        rows = peers.reference.rows
+        if not peers.mismatches or not len(rows):
             return math.inf
-        return float(rows.step[min(group.mismatches[0].position, len(rows) - 1)])
+        return float(rows.step[min(peers.mismatches[0].position, len(rows) - 1)])
 
-    for group in sorted(evidence.groups, key=earliest_step):
-        if findings := _in_group(evidence, group):
+    for peers in sorted(evidence.peers, key=earliest_step):
+        if findings := _among(evidence, peers):
             yield from findings
             return
 
@@ -47,33 +66,28 @@ def replicas_differ(evidence: Evidence) -> Iterator[Finding]:
         for index in np.flatnonzero(differs)[:1].tolist():
             x, y = rows[int(leader[index])], rows[index]
             sides = [side_of([trace], row, f"on {row.origin.site.device}") for row in (x, y)]
-            yield Finding(
-                "replicas_differ",
-                Verdict.DIVERGED,
+            yield REPLICAS_DIFFER.finding(
                 f"The devices of rank {trace.rank} diverge (group {x.group_key}, instance "
                 f"{x.instance_key})",
                 f"{x.origin.site.device} ran {describe(x)} and "
                 f"{y.origin.site.device} ran {describe(y)}.",
-                "every replica must send the same shape and dtype. Reduce over the batch axis "
-                "inside strategy.run, or pass axis=0 to strategy.reduce.",
-                tuple(sides),
+                sides,
                 (trace.rank,),
-                x.group_key,
-                x.instance_key,
-                x.occurrence,
-                differing_fields(sides),
+                at=x,
+                step=step_of(trace, x),
+                differs=differing_fields(sides),
             )
             return
 
 
-def _in_group(evidence: Evidence, group: Peers) -> list[Finding]:
+def _among(evidence: Evidence, peers: Peers) -> list[Finding]:
     findings: list[Finding] = []
-    restore = restores.first_unequal_restore(evidence, group)
-    for mismatch in group.mismatches:
+    restore = restores.first_unequal_restore(evidence, peers)
+    for mismatch in peers.mismatches:
         if restore and restore.position <= mismatch.position:
             findings.append(restore.finding)
             restore = None
-        fork = fork_at(group, mismatch)
+        fork = fork_at(peers, mismatch)
         if fork is None:
             continue
         if any(_failed_first(branch) for branch in fork.branches):
@@ -82,11 +96,17 @@ def _in_group(evidence: Evidence, group: Peers) -> list[Finding]:
             findings.append(cause_of_fork)
         cause = _explain(fork)
         finding = _finding(evidence, fork, cause, is_first=not findings)
-        if all(finding.summary != known.summary for known in findings):
+        if all(_difference(finding) != _difference(known) for known in findings):
             findings.append(finding)
         if cause.shifts or len(findings) >= _MOST_FINDINGS:
             return findings
     return findings + ([restore.finding] if restore else [])
+
+
+def _difference(finding: Finding) -> object:
+    """Equal where one fault shows again, at a later step or another line."""
+    sides = [(s.ranks, [getattr(s, name) for name in finding.differs]) for s in finding.sides]
+    return finding.kind, finding.variables, sides
 
 
 def _failed_first(branch: Branch) -> bool:
@@ -120,7 +140,7 @@ def _explain(fork: Fork) -> Cause:
         or (lines[0] == lines[1] and "sparse" in (x.origin.label.purpose, y.origin.label.purpose))
         or _are_substitutes(a, b)
     )
-    causes = (explain(a, x, b, y) for explain in tensors.SAME_LINE if at_one_line)
+    causes = (explain(a, x, b, y) for explain in _SAME_LINE if at_one_line)
     return next(filter(None, causes), None) or control_flow.explain_parting(a, x, b, y)
 
 
@@ -134,7 +154,8 @@ def _are_substitutes(a: Branch, b: Branch) -> bool:
 def _finding(evidence: Evidence, fork: Fork, cause: Cause, is_first: bool) -> Finding:
     a, b = fork.pair
     sides = [_side(branch, (b if branch is a else a), fork) for branch in fork.branches]
-    culprits = minority([side.ranks for side in sides], len(evidence.job.missing_ranks))
+    unseen = fork.peers.groups[fork.row.group_key].unseen
+    culprits = minority([side.ranks for side in sides], unseen)
     if not culprits and cause.suspect and len(fork.branches) == 2:
         culprits = cause.suspect.ranks
     row = fork.row
@@ -148,20 +169,18 @@ def _finding(evidence: Evidence, fork: Fork, cause: Cause, is_first: bool) -> Fi
         for p in [a.previous]
         if p and is_first
     ]
-    return Finding(
-        cause.kind,
-        Verdict.DIVERGED,
+    return cause.kind.finding(
         f"Ranks diverge{number} (group {row.group_key}, instance {row.instance_key}{turn})",
-        wording.sentence(cause.summary),
-        cause.help,
-        tuple(sides),
+        cause.summary,
+        sides,
         culprits,
-        row.group_key,
-        row.instance_key,
-        row.occurrence,
-        differing_fields(sides),
-        tuple(map(wording.sentence, details)),
-        tuple(before),
+        help=cause.help,
+        at=row,
+        step=step_of(a.trace, a.row or row),
+        variables=cause.variables,
+        differs=differing_fields(sides),
+        details=details,
+        before=before,
     )
 
 
@@ -189,7 +208,7 @@ def _caught_errors(fork: Fork) -> Iterator[str]:
         if error:
             yield (
                 f"Just before, {branch.who} caught {error.type} from {wording.cite(error.stack)}: "
-                f"{wording.shorten(symptoms.first_line(error), 120)}"
+                f"{wording.shorten(errors.first_line(error), 120)}"
             )
 
 
@@ -215,9 +234,9 @@ def _aftermath(evidence: Evidence, fork: Fork) -> Iterator[str]:
         if error := symptoms.first_of(trace, Symptom.MISMATCH):
             rows = trace.instances
             failing = rows.instance_key[rows.unfinished].tolist()
-            named = re.search(r"instance (\d+)", error.message)
-            noticed = int(named[1]) if named else next(iter(failing), key)
-            what = wording.shorten(symptoms.first_line(error).partition(". ")[0], 110)
+            named = errors.instance_named(error)
+            noticed = next(iter(failing), key) if named is None else named
+            what = wording.shorten(errors.first_line(error).partition(". ")[0], 110)
             if noticed == key:
                 yield f'TensorFlow failed here, with "{what}".'
             else:
@@ -231,9 +250,9 @@ def _aftermath(evidence: Evidence, fork: Fork) -> Iterator[str]:
     paired = "TensorFlow paired the two without complaint, so the results are wrong."
     if waits:
         waiters = who(trace for trace, _ in waits[0].waiting)
-        left = f"{waiters} was left waiting at instance {waits[0].row.instance_key}."
+        was = wording.verb(waits[0].waiting, "was", "were")
         left = wording.sentence(
-            left if len(waits[0].waiting) == 1 else left.replace(" was ", " were ")
+            f"{waiters} {was} left waiting at instance {waits[0].row.instance_key}."
         )
         yield f"{paired} {left}" if was_paired else f"TensorFlow reported no mismatch. {left}"
     elif was_paired:

@@ -1,22 +1,71 @@
 """Findings where a rank raised or died, and no collective mismatched."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ...recorder.format.definitions import Stack
 from .. import wording
-from ..analysis import symptoms
-from ..analysis.deaths import SIGNALS, Death, Manner, first_deaths
+from ..analysis import hangs, symptoms
+from ..analysis.deaths import SIGNALS, Death, Manner, death_of, first_deaths
 from ..analysis.evidence import Evidence
 from ..analysis.folding import fold, ranks_of
-from ..analysis.symptoms import Symptom
+from ..analysis.steps import step_of
+from ..model import stacks
 from ..model.trace import Error, Trace
 from ..report import Finding, Side, Verdict
 from ..sides import waiting_side, who
-from ..tensorflow import fixes
+from ..tensorflow import errors, frames
+from ..tensorflow.known_errors import STRATEGY_TOO_LATE, Symptom
 from . import stalls, summaries
+from .kinds import Kind, kind_of
 
-ERROR_KINDS = ("local_error", "same_error_everywhere", "keras3_fit")
-_KERAS_LOOPS = ("fit", "evaluate", "predict", "train_on_batch", "test_on_batch")
+LOCAL_ERROR = Kind(
+    "local_error",
+    Verdict.FAILED,
+    "A rank's own error",
+    "fix this error first. Look at what differs on that worker: its data, files or host.",
+)
+SAME_ERROR_EVERYWHERE = Kind(
+    "same_error_everywhere",
+    Verdict.FAILED,
+    "A rank's own error",
+    "this is an ordinary error, not a distributed one. One worker should show it too.",
+)
+EXIT_STATUS = Kind(
+    "exit_status",
+    Verdict.FAILED,
+    "A rank's own error",
+    "that worker's log should say why it exited.",
+)
+KERAS3_FIT = Kind(
+    "keras3_fit",
+    Verdict.FAILED,
+    "Keras 3 `fit`",
+    "pip install tf_keras, and write `import tf_keras as keras`. Keras 3 layers also "
+    "work in a custom loop.",
+)
+KILLED = Kind(
+    "killed",
+    Verdict.FAILED,
+    "A rank that was killed",
+    "look for the out-of-memory killer (dmesg, or OOMKilled in the pod's status), a "
+    "preemption, or a host that went down.",
+    may_clear=True,
+)
+PEER_LOST = Kind(
+    "peer_lost",
+    Verdict.FAILED,
+    "An abort with no recorded cause",
+    "read the log of the task that the error names, and check the network between the "
+    "hosts. A worker that finishes while others still need it looks like this too.",
+)
+UNSEEN_MISMATCH = Kind(
+    "unseen_mismatch",
+    Verdict.FAILED,
+    "An abort with no recorded cause",
+    "the cause is in a rank or a collective that was not seen. The notes say which.",
+    follows_from_options=True,
+)
+_OWN_ERRORS = (LOCAL_ERROR, SAME_ERROR_EVERYWHERE, KERAS3_FIT)
 
 
 def failure_before_any_stall(evidence: Evidence) -> Iterator[Finding]:
@@ -24,7 +73,7 @@ def failure_before_any_stall(evidence: Evidence) -> Iterator[Finding]:
     deaths = first_deaths(evidence)
     if not deaths:
         return
-    hung_us = stalls.hung_since(evidence)
+    hung_us = hangs.hung_since(evidence)
     is_own_error = deaths[0].manner == Manner.ERROR and not deaths[0].trace.joined
     if hung_us is None or is_own_error or min(death.time_us for death in deaths) < hung_us:
         yield _explain(evidence, deaths)
@@ -37,20 +86,17 @@ def any_failure(evidence: Evidence) -> Iterator[Finding]:
     aborted = [(t, error) for t in evidence.traces if (error := symptoms.first_from_peers(t))]
     if not aborted:
         return
-    mismatched = [pair for pair in aborted if symptoms.classify(pair[1]) == Symptom.MISMATCH]
+    mismatched = [pair for pair in aborted if errors.classify(pair[1]) == Symptom.MISMATCH]
     traces, error = [trace for trace, _ in mismatched or aborted], (mismatched or aborted)[0][1]
     lost = () if mismatched else _lost_unseen(evidence, aborted)
     if mismatched:
-        kind, headline = "unseen_mismatch", "TensorFlow reported a mismatch"
+        kind, headline = UNSEEN_MISMATCH, "TensorFlow reported a mismatch"
         summary = (
             f"{who(traces)} failed with a mismatch that is not among the recorded collectives."
         )
-        fix = "the cause is in a rank or a collective that was not seen. The notes say which."
+        fix = None
     elif lost:
-        kind, headline = (
-            "peer_lost",
-            wording.sentence(f"contact with {wording.ranks(lost)} was lost"),
-        )
+        kind, headline = PEER_LOST, f"contact with {wording.ranks(lost)} was lost"
         summary = (
             f"{wording.ranks(lost)} stopped answering. {wording.verb(lost, 'Its', 'Their')} last "
             "records are missing, so the traces can't tell why."
@@ -60,14 +106,29 @@ def any_failure(evidence: Evidence) -> Iterator[Finding]:
             "or the network. If it exited normally, it ran fewer collectives than its peers."
         )
     else:
-        kind, headline = "peer_lost", "A worker was lost"
+        kind, headline = PEER_LOST, "A worker was lost"
         summary = f"{who(traces)} lost contact with a peer, and these traces do not show why."
-        fix = (
-            "read the log of the task that the error names, and check the network between the "
-            "hosts. A worker that finishes while others still need it looks like this too."
-        )
+        fix = None
     side = Side(ranks_of(traces), state=_error_text(error), stack=error.stack)
-    yield Finding(kind, Verdict.FAILED, headline, wording.sentence(summary), fix, (side,), lost)
+    yield kind.finding(headline, summary, [side], lost, help=fix)
+
+
+def other_own_errors(evidence: Evidence, chain: Sequence[Finding]) -> Iterator[Finding]:
+    """Whatever else went wrong, a rank's own error will strike again once that is mended."""
+    told = {rank for f in chain if kind_of(f) in _OWN_ERRORS for rank in f.sides[0].ranks}
+    deaths = (death_of(evidence, t) for t in evidence.traces if t.errors and t.rank not in told)
+    for alike in fold((d for d in deaths if d and d.manner == Manner.ERROR), _sort):
+        first, dead = alike[0], [death.trace for death in alike]
+        is_everyone = _is_everyone(evidence, dead)
+        kind, summary, fix = _cause(first, who(dead), is_everyone)
+        message = wording.shorten(errors.first_line(first.error), 120) if first.error else ""
+        yield kind.finding(
+            f"{'every rank' if is_everyone else who(dead)} failed",
+            f"{summary} The message was: {message}" if message else summary,
+            [Side(ranks_of(dead), state=_state(first), stack=_stack(first))],
+            () if is_everyone else ranks_of(dead),
+            help=fix,
+        )
 
 
 def _lost_unseen(evidence: Evidence, aborted: list[tuple[Trace, Error]]) -> tuple[int, ...]:
@@ -77,14 +138,16 @@ def _lost_unseen(evidence: Evidence, aborted: list[tuple[Trace, Error]]) -> tupl
     """
     trace, error = min(aborted, key=lambda pair: evidence.clocks.at(pair[0], pair[1].time_us))
     unseen = {*evidence.job.missing_ranks, *(t.rank for t in evidence.outdated if not t.has_ended)}
-    return tuple(sorted(symptoms.ranks_named_lost(trace, error) & unseen))
+    return tuple(sorted(errors.ranks_named_lost(trace, error) & unseen))
 
 
 def _explain(evidence: Evidence, deaths: list[Death]) -> Finding:
     sorts = fold(deaths, _sort)
+    if deaths[0].manner == Manner.ERROR:  # another error is another finding
+        sorts = sorts[:1]
     first = sorts[0]
     dead = [death.trace for death in first]
-    is_everyone = len(dead) == len(evidence.traces) > 1 and not evidence.job.missing_ranks
+    is_everyone = _is_everyone(evidence, dead)
     kind, summary, fix = _cause(first[0], who(dead), is_everyone)
     sides = [
         Side(ranks_of(d.trace for d in s), state=_state(s[0]), stack=_stack(s[0])) for s in sorts
@@ -104,80 +167,58 @@ def _explain(evidence: Evidence, deaths: list[Death]) -> Finding:
     subject = "every rank" if is_everyone else who(dead)
     verb = {Manner.ERROR: "failed", Manner.STATUS: "failed", Manner.STOPPED: "stopped"}
     headline = f"{subject} {verb.get(first[0].manner, 'died')}"
-    return Finding(
-        kind,
-        Verdict.FAILED,
-        wording.sentence(headline + ("" if len(dead) == len(evidence.traces) else " first")),
-        wording.sentence(summary),
-        fix,
-        tuple(sides),
+    return kind.finding(
+        headline + ("" if len(dead) == len(evidence.traces) else " first"),
+        summary,
+        sides,
         () if is_everyone else ranks_of(dead),
-        wait.row.group_key if wait else None,
-        wait.row.instance_key if wait else None,
-        wait.row.occurrence if wait else None,
-        details=tuple(details),
+        help=fix,
+        at=wait.row if wait else None,
+        step=step_of(*wait.waiting[0]) if wait else None,
+        details=details,
     )
 
 
+def _is_everyone(evidence: Evidence, dead: list[Trace]) -> bool:
+    return len(dead) == len(evidence.traces) > 1 and not evidence.job.missing_ranks
+
+
 def _sort(death: Death) -> object:
-    error = death.error if death.manner == Manner.ERROR else None
-    return (error.type, wording.cite(error.stack)) if error else _state(death)
+    if death.manner == Manner.ERROR and death.error:
+        return death.error.type, stacks.own_line(death.error.stack)
+    status = death.trace.exit.status if death.trace.exit else 0
+    return death.signal, status, bool(death.error), bool(len(death.trace.instances))
 
 
-def _cause(death: Death, subject: str, is_everyone: bool) -> tuple[str, str, str]:
-    """The kind, the summary and the fix."""
+def _cause(death: Death, subject: str, is_everyone: bool) -> tuple[Kind, str, str | None]:
+    """The kind, the summary, and the fix where it is not the kind's own."""
     error, trace = death.error, death.trace
     if death.manner == Manner.ERROR and error:
         raised = f"{error.type} at {wording.cite(error.stack)}"
-        if _is_keras3_loop(death, error):
-            return (
-                "keras3_fit",
-                "Keras 3's training loop does not work with MultiWorkerMirroredStrategy: "
-                f"{raised}.",
-                "pip install tf_keras, and write `import tf_keras as keras`. Keras 3 layers also "
-                "work in a custom loop.",
-            )
-        if fixes.STRATEGY_TOO_LATE in error.message:
+        if frames.is_keras3_loop_error(trace, error):
+            summary = "Keras 3's training loop does not work with MultiWorkerMirroredStrategy"
+            return KERAS3_FIT, f"{summary}: {raised}.", None
+        if errors.is_a(error, STRATEGY_TOO_LATE):
             summary = f"{subject} built the strategy after TensorFlow had started: {raised}."
-            return "local_error", summary, fixes.BUILD_STRATEGY_FIRST
+            return LOCAL_ERROR, summary, STRATEGY_TOO_LATE.help
         if is_everyone:
-            fix = "this is an ordinary error, not a distributed one. One worker should show it too."
-            return "same_error_everywhere", f"Every rank raised the same {raised}.", fix
+            return SAME_ERROR_EVERYWHERE, f"Every rank raised the same {raised}.", None
         when = "" if trace.strategy else ", before it built the strategy"
-        fix = "fix this error first. Look at what differs on that worker: its data, files or host."
-        return "local_error", f"{subject} raised {raised}{when}.", fix
+        return LOCAL_ERROR, f"{subject} raised {raised}{when}.", None
     if death.manner == Manner.STATUS:
-        fix = "that worker's log should say why it exited."
-        return "exit_status", f"{subject} {_state(death)}.", fix
+        return EXIT_STATUS, f"{subject} {_state(death)}.", None
     if death.manner == Manner.SILENCE:
         return (
-            "killed",
+            KILLED,
             f"{subject} stopped without a word, as a process does when it is killed.",
-            "look for the out-of-memory killer (dmesg, or OOMKilled in the pod's status), a "
-            "preemption, or a host that went down.",
+            None,
         )
     name = SIGNALS.get(death.signal, f"signal {death.signal}")
     if death.manner == Manner.CRASH:
         fix = "read that worker's log. PYTHONFAULTHANDLER=1 prints the line that it crashed at."
-        return "killed", f"{subject} crashed with {name}.", fix
+        return KILLED, f"{subject} crashed with {name}.", fix
     fix = "the signal came from outside: a person, a scheduler's time limit or a preemption."
-    return (
-        "killed",
-        f"{'Every rank was' if is_everyone else subject + ' was'} stopped by {name}.",
-        fix,
-    )
-
-
-def _is_keras3_loop(death: Death, error: Error) -> bool:
-    in_loop = any(
-        frame.file.startswith("keras/src/backend/tensorflow/") and frame.function in _KERAS_LOOPS
-        for frame in error.stack
-    )
-    is_keras3 = death.trace.process.versions.get("keras", "").startswith("3")
-    # Keras filters its own frames out of a traceback.
-    calls_loop = any(f".{name}(" in frame.source for frame in error.stack for name in _KERAS_LOOPS)
-    is_known_error = "PerReplica" in error.message or "Invalid reduction dimension" in error.message
-    return is_keras3 and (in_loop or calls_loop) and is_known_error
+    return KILLED, f"{'Every rank' if is_everyone else subject} was stopped by {name}.", fix
 
 
 def _state(death: Death) -> str:
@@ -202,4 +243,4 @@ def _stack(death: Death) -> Stack:
 
 
 def _error_text(error: Error) -> str:
-    return f"{error.type}: {wording.shorten(symptoms.first_line(error), 200)}".removesuffix(": ")
+    return f"{error.type}: {wording.shorten(errors.first_line(error), 200)}".removesuffix(": ")

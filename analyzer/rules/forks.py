@@ -15,6 +15,7 @@ from ..model import meaning
 from ..model.catalog import Array
 from ..model.collectives import Collective, match
 from ..model.trace import Trace
+from .kinds import Kind
 
 _MOST_MERGED = 12
 
@@ -75,7 +76,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class Fork:
-    group: Peers
+    peers: Peers
     mismatch: Mismatch
     branches: list[Branch]  # by rank
     row: Collective  # as some rank ran it
@@ -91,16 +92,17 @@ class Fork:
 
 @dataclass(frozen=True)
 class Cause:
-    kind: str
+    kind: Kind
     summary: str
-    help: str
+    help: str | None = None  # where the rule knows more than its kind does
     details: tuple[str, ...] = ()
     suspect: Branch | None = None  # blamed when no side is in the minority
     shifts: bool = True  # every later pair is off too
+    variables: tuple[str, ...] = ()
 
 
-def fork_at(group: Peers, mismatch: Mismatch) -> Fork | None:
-    found = [(lane, lane.rows.find(mismatch.ident)) for lane in group.lanes]
+def fork_at(peers: Peers, mismatch: Mismatch) -> Fork | None:
+    found = [(lane, lane.rows.find(mismatch.ident)) for lane in peers.lanes]
     present = [Branch([lane], index, True) for lane, index in found if index is not None]
     holder = max(present, key=lambda branch: len(branch.lane.rows))
     lacking = []
@@ -111,7 +113,7 @@ def fork_at(group: Peers, mismatch: Mismatch) -> Fork | None:
     branches = _merge_substitutes(_fold(present)) + _fold(lacking)
     if len(branches) < 2 or holder.row is None:
         return None
-    return Fork(group, mismatch, sorted(branches, key=lambda branch: branch.ranks), holder.row)
+    return Fork(peers, mismatch, sorted(branches, key=lambda branch: branch.ranks), holder.row)
 
 
 def describe(row: Collective) -> str:
@@ -156,3 +158,7 @@ def _merge_substitutes(branches: list[Branch]) -> list[Branch]:
 
 def _tensor(branch: Branch) -> object:
     return branch.row and (branch.row.shape, meaning.signature(branch.row.origin.site))
+
+
+def tensor_of(row: Collective) -> str:
+    return wording.tensor(row.origin.site.dtype, row.shape)

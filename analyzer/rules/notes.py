@@ -28,8 +28,8 @@ def remarks(evidence: Evidence, findings: Sequence[Finding]) -> list[str]:
     notes = [*_dropped(evidence), *_versions(evidence), *_far_apart(evidence)]
     if not findings:
         notes += [*_substitutions(evidence), *_slow_ranks(evidence)]
-        for finding in cluster.options_differ(evidence):
-            options = "; ".join(f"{wording.ranks(s.ranks)}: {s.state}" for s in finding.sides[:3])
+        if sides := cluster.sides_by_options(evidence):
+            options = "; ".join(f"{wording.ranks(s.ranks)}: {s.state}" for s in sides[:3])
             notes.append(f"Communication options differ ({options}).")
     return [wording.sentence(note) for note in notes]
 
@@ -37,7 +37,7 @@ def remarks(evidence: Evidence, findings: Sequence[Finding]) -> list[str]:
 def _missing(evidence: Evidence) -> Iterator[str]:
     if missing := evidence.job.missing_ranks:
         yield f"there is no trace from {wording.ranks(missing)}, so nothing is known of that side."
-    elif len(evidence.traces) == 1 and evidence.groups:
+    elif len(evidence.traces) == 1 and evidence.peers:
         yield "this process ran collectives with others, whose traces are not here."
     elif not evidence.traces[0].cluster.trains:
         yield f"this trace is of task {evidence.traces[0].cluster.task}, which is not a worker."
@@ -83,7 +83,7 @@ def _unfinished(evidence: Evidence) -> Iterator[str]:
         yield waiting
     elif not open_ended and (left := [t for t in evidence.traces if len(t.instances.unfinished)]):
         yield f"{who(left)} began a collective that never finished."
-    if not open_ended and (behind := [t for g in evidence.groups for t in g.behind if t.has_ended]):
+    if not open_ended and (behind := [t for g in evidence.peers for t in g.behind if t.has_ended]):
         yield f"collectives that other ranks finished are not in the trace of {who(behind)}."
 
 
@@ -123,11 +123,11 @@ def _far_apart(evidence: Evidence) -> Iterator[str]:
 def _substitutions(evidence: Evidence) -> Iterator[str]:
     found = [
         (g, (wording.cite(a.stack), wording.cite(b.stack)), ranks)
-        for g in evidence.groups
+        for g in evidence.peers
         for a, b, ranks in g.substitutions.values()
     ]
-    for group, (ours, theirs), ranks in found[:_MOST_OF_A_SORT]:
-        reference, others = f"rank {group.reference.trace.rank}", wording.ranks(ranks)
+    for peers, (ours, theirs), ranks in found[:_MOST_OF_A_SORT]:
+        reference, others = f"rank {peers.reference.trace.rank}", wording.ranks(ranks)
         if ours == theirs:
             yield f"{reference} and {others} reach the collective at {ours} by different paths."
         else:

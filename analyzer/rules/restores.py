@@ -13,6 +13,17 @@ from ..model.trace import Restore
 from ..report import Finding, Side, Verdict
 from ..sides import who
 from ..tensorflow import fixes
+from .kinds import Kind
+
+RESTORE_ON_SOME_RANKS = Kind(
+    "restore_on_some_ranks",
+    Verdict.DIVERGED,
+    "Checkpoints restored unalike",
+    fixes.RESTORE_EVERYWHERE,
+)
+RESTORES_DIFFER = Kind(
+    "restores_differ", Verdict.DIVERGED, "Checkpoints restored unalike", fixes.RESTORE_EVERYWHERE
+)
 
 
 @dataclass(frozen=True)
@@ -21,13 +32,13 @@ class UnequalRestore:
     finding: Finding
 
 
-def first_unequal_restore(evidence: Evidence, group: Peers) -> UnequalRestore | None:
+def first_unequal_restore(evidence: Evidence, peers: Peers) -> UnequalRestore | None:
     """Restores count where the restored weights are next used: all must have the same by then."""
-    if not any(restore.path for lane in group.lanes for restore in lane.trace.restores):
+    if not any(restore.path for lane in peers.lanes for restore in lane.trace.restores):
         return None
     creates = evidence.job.catalog.creations()
     by_use: dict[int, dict[Lane, list[Restore]]] = {}
-    for lane in group.lanes:
+    for lane in peers.lanes:
         uses = np.flatnonzero(~creates[lane.rows.origin])
         for restore in lane.trace.restores:
             dropped = lane.trace.dropped
@@ -35,9 +46,9 @@ def first_unequal_restore(evidence: Evidence, group: Peers) -> UnequalRestore | 
             if len(later) and not (dropped and restore.seq <= dropped[1] < lane.rows.seq[later[0]]):
                 ident = int(lane.rows.ident[later[0]])
                 by_use.setdefault(ident, {}).setdefault(lane, []).append(restore)
-    positions = {ident: group.reference.rows.find(ident) for ident in by_use}
+    positions = {ident: peers.reference.rows.find(ident) for ident in by_use}
     for position, ident in sorted((p, i) for i, p in positions.items() if p is not None):
-        arrived = [lane for lane in group.lanes if _saw_the_lead_up(lane, ident)]
+        arrived = [lane for lane in peers.lanes if _saw_the_lead_up(lane, ident)]
         restored = {lane: by_use[ident].get(lane, []) for lane in arrived}
         if finding := compare(evidence, restored):
             return UnequalRestore(position, finding)
@@ -67,17 +78,14 @@ def compare(evidence: Evidence, restored: dict[Lane, list[Restore]]) -> Finding 
     with_one = [lane.trace for lane in restored if loaded(lane)]
     without = [lane.trace for lane in restored if not loaded(lane)]
     if without:
-        kind = "restore_on_some_ranks"
+        kind = RESTORE_ON_SOME_RANKS
         summary = f"{who(with_one)} restored a checkpoint and {who(without)} did not"
     else:
-        kind, summary = "restores_differ", "The ranks restored different checkpoints"
-    return Finding(
-        kind,
-        Verdict.DIVERGED,
+        kind, summary = RESTORES_DIFFER, "The ranks restored different checkpoints"
+    return kind.finding(
         "Ranks diverge at a checkpoint restore",
-        wording.sentence(f"{summary}, so they go on with different weights."),
-        fixes.RESTORE_EVERYWHERE,
-        tuple(sides),
+        f"{summary}, so they go on with different weights.",
+        sides,
         minority([side.ranks for side in sides], len(evidence.job.missing_ranks)),
         differs=("state",),
     )

@@ -1,15 +1,38 @@
 """The parts of a report that describe, and do not diagnose."""
 
+from collections.abc import Callable, Sequence
+
 from .. import wording
 from ..analysis import symptoms
 from ..analysis.deaths import Manner, death_of
 from ..analysis.evidence import Evidence
 from ..model import stacks
 from ..model.trace import Trace
-from ..report import RankSummary
+from ..report import Finding, RankSummary, Verdict
 from ..sides import who
 
 _MOST_MISSING_LISTED = 10_000
+# What can be compared, and whether a trace recorded it.
+_COMPARABLE: dict[str, Callable[[Trace], bool]] = {
+    "collectives": lambda trace: True,
+}
+
+
+def conclusion(
+    evidence: Evidence, findings: Sequence[Finding], has_gaps: bool
+) -> tuple[Verdict, str, str]:
+    """The report's verdict, headline and summary."""
+    if findings:
+        return findings[0].verdict, findings[0].headline, findings[0].summary
+    summary, count = of_agreement(evidence), len(evidence.traces)
+    if has_gaps:
+        return Verdict.INCONCLUSIVE, "Can't tell: nothing wrong in what was seen", summary
+    headlines = {1: "One process ran alone", 2: "Both ranks agree"}
+    return Verdict.AGREE, headlines.get(count, f"All {count:,} ranks agree"), summary
+
+
+def compared(evidence: Evidence) -> tuple[str, ...]:
+    return tuple(name for name, has in _COMPARABLE.items() if all(map(has, evidence.traces)))
 
 
 def of_agreement(evidence: Evidence) -> str:

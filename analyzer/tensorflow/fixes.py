@@ -1,7 +1,7 @@
 """What to do about a collective that only some ranks run."""
 
-from ...recorder.format.definitions import Owner
 from ..model.catalog import Origin
+from . import frames
 
 CREATE_EVERYWHERE = (
     "creating a variable in the strategy's scope is a broadcast. Create it on every worker, "
@@ -51,19 +51,10 @@ _BY_FUNCTION = (
 )
 
 
-def for_lone_collective(origin: Origin) -> str:
-    functions = {frame.function for frame in origin.stack if frame.owner == Owner.FRAMEWORK}
-    for names, advice in _BY_FUNCTION:
+def for_lone_collective(origin: Origin) -> str | None:
+    """None unless the collective is one that TensorFlow or Keras runs without being asked."""
+    functions = frames.functions(origin.stack)
+    for names, fix in _BY_FUNCTION:
         if functions.intersection(names):
-            return advice
-    by_purpose = {"create": CREATE_EVERYWHERE, "read": READ_EVERYWHERE}
-    return by_purpose.get(origin.label.purpose, RUN_EVERYWHERE)
-
-
-STRATEGY_TOO_LATE = "Collective ops must be configured at program startup"
-
-
-BUILD_STRATEGY_FIRST = (
-    "build the strategy before any tensor, variable, dataset or model, also those that an "
-    "import makes."
-)
+            return fix
+    return {"create": CREATE_EVERYWHERE, "read": READ_EVERYWHERE}.get(origin.label.purpose)

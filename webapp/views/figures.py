@@ -8,7 +8,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from ...analyzer import wording
-from ...analyzer.analysis.alignment import Comparison, Lane
+from ...analyzer.analysis.agreement import Agreement, State
 from ...analyzer.analysis.clocks import Clocks
 from ...analyzer.analysis.costs import Costs
 from ...analyzer.model.catalog import Array
@@ -21,8 +21,7 @@ Figure = dict[str, Any]
 # From Okabe and Ito's palette, which holds up under each kind of colour blindness.
 # dashboard.css has the same colours, for the keys.
 _BLUE, _SKY, _AMBER, _VERMILION, _GREY = "#0072b2", "#56b4e9", "#e69f00", "#d55e00", "#8c939d"
-_AGREES, _ABSENT, _OPEN, _DIFFERS = range(4)  # a bin shows its highest
-_STATES = (
+_STATES = (  # by State
     ("agrees", _SKY),
     ("not run", _GREY),
     ("never finished", "#f0e442"),
@@ -34,26 +33,20 @@ _LETTER_PX = 8
 TIMELINE_RANKS = 8
 
 
-def agreement(traces: Sequence[Trace], culprits: Sequence[int]) -> Figure:
-    reference = max(traces, key=lambda t: (t.rank not in culprits, len(t.instances)))
-    if not len(reference.instances):
-        reference = max(traces, key=lambda trace: len(trace.instances))
-    rows, lane = reference.instances, Lane(reference, reference.instances)
-    total = max(len(trace.instances) for trace in traces)
+def agreement(measured: Agreement) -> Figure:
+    total = len(measured)
     starts = np.unique(np.linspace(0, total, _BINS, endpoint=False).astype(int))
-    states = {t: _states(lane, t, total, starts) for t in traces}
-    if not culprits and len(traces) == 2:  # with no majority, neither is the one that agrees
-        differs = np.maximum(*states.values()) == _DIFFERS
-        states = {trace: np.where(differs, _DIFFERS, row) for trace, row in states.items()}
+    # A bin shows its most telling state.
+    states = {trace: np.maximum.reduceat(row, starts) for trace, row in measured.states.items()}
     alike: dict[bytes, tuple[Array, list[int]]] = {}
     for trace, row in states.items():
         alike.setdefault(row.astype(np.int8).tobytes(), (row, []))[1].append(trace.rank)
     shown = sorted(alike.values(), key=lambda entry: -len(entry[1]))[:_MOST_ROWS]
-    longest = max(traces, key=lambda trace: len(trace.instances)).instances
-    firsts = [(rows if start < len(rows) else longest)[start] for start in starts.tolist()]
+    firsts = [measured.instance(start) for start in starts.tolist()]
     names = [_instance(first) for first in firsts]
     heatmap = go.Heatmap(
-        z=[row.tolist() for row, _ in shown],
+        z=[[None if s == State.NOT_A_MEMBER else s for s in row.tolist()] for row, _ in shown],
+        hoverongaps=False,
         x=(np.append(starts, total) + 0.5).tolist(),
         y=[
             wording.shorten(wording.ranks(ranks), 28) + " " * i
@@ -163,19 +156,6 @@ def timeline(traces: Sequence[Trace], costs: Costs, at: str, culprits: Sequence[
         xaxis={"title": {"text": "ms"}},
         barmode="overlay",
     )
-
-
-def _states(reference: Lane, trace: Trace, total: int, starts: Array) -> Array:
-    comparison = Comparison(reference, Lane(trace, trace.instances))
-    partner = comparison.partner
-    is_open = np.append(trace.instances.duration_us < 0, False)[partner]
-    states: Array = np.full(total, _ABSENT, np.int8)
-    states[: len(partner)][partner >= 0] = _AGREES
-    states[: len(partner)][is_open] = _OPEN
-    states[: len(partner)][comparison.conflicting_rows()] = _DIFFERS
-    states[len(partner) : len(trace.instances)] = _DIFFERS  # what it ran beyond the others
-    binned: Array = np.maximum.reduceat(states, starts)
-    return binned
 
 
 def _instance(row: Collective) -> str:

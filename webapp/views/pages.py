@@ -63,7 +63,7 @@ def version(open_runs: OpenRuns, path: str) -> str:
 def _version_of(snapshot: Snapshot) -> str:
     report = snapshot.report
     states = [(rank.state, rank.collectives) for rank in report.ranks]
-    return _digest(repr((report.headline, report.summary, report.notes, states)))
+    return _digest(repr((report.headline, report.summary, report.warnings, report.notes, states)))
 
 
 def _digest(text: str) -> str:
@@ -149,6 +149,7 @@ def _answer(snapshot: Snapshot, selection: Selection) -> Element:
     return el(
         "div",
         html.finding_view(finding) if finding else None,
+        html.warnings(snapshot.report),
         html.notes(snapshot.report),
         table,
         links,

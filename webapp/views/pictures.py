@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...analyzer import wording
-from ...analyzer.analysis import costs
+from ...analyzer.analysis import agreement, costs
 from ...analyzer.analysis.costs import Cost
 from ...analyzer.renderers.markup import Element, el
 from ..open_runs import Snapshot
@@ -23,7 +23,8 @@ def view(snapshot: Snapshot, selection: Selection) -> tuple[Element, dict[str, A
     culprits = finding.culprit_ranks if finding else ()
     drawn = {
         "agreement": snapshot.remember(
-            ("agreement", culprits), lambda: figures.agreement(traces, culprits)
+            ("agreement", culprits),
+            lambda: figures.agreement(agreement.measure(snapshot.run, culprits)),
         ),
         "timeline": snapshot.remember(
             ("timeline", at, culprits), lambda: figures.timeline(traces, measured, at, culprits)

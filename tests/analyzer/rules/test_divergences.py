@@ -1,7 +1,7 @@
 import pytest
 from builder import LOOP, cluster, gradients, keras, line, under
 
-from tracediff.recorder.format.definitions import Block, Label, Member
+from tracediff.recorder.format.definitions import Block, Label, Member, Relation
 
 CHIEF_ONLY = line(12, LOOP, under("if is_chief"))
 
@@ -350,3 +350,60 @@ def test_variables_of_one_name_are_told_apart_by_where_they_were_created(job):
         "Variable (created at train.py:6, instance 100) of rank 0 is added to "
         "Variable (created at train.py:7, instance 101) of rank 1."
     )
+
+
+@pytest.mark.parametrize("condition", ["if lora_rank > 0", "if cfg.do_eval", "if is_chief"])
+def test_a_conditions_names_do_not_turn_a_short_loop_into_a_detour(job, condition):
+    long, short = job.ranks(2)
+    for rank in (long, short):
+        rank.steps(5)
+    long.step(finish=False)
+    short.begin(line(20, under(condition, 19)))
+    assert blame(job.finding()) == ("unequal_steps", 105, ())
+
+
+def test_the_line_that_the_other_side_went_past_is_the_extra_one(job):
+    saver, other = job.ranks(2)
+    for rank in (saver, other):
+        rank.reduce(10)
+    saver.begin([20, line(3, function="maybe_save")])
+    other.begin(line(22, under("if rank_metrics", 21)), (4,))
+    finding = job.finding()
+    assert blame(finding) == ("extra_collective", 101, (0,))
+    assert finding.details[0] == "The line of rank 0 comes first, and rank 1 went past it."
+
+
+@pytest.mark.parametrize(
+    "otherwise",
+    [Block(11, "if rank", False, Relation.ELSE), Block(11, "else of if rank", False)],
+    ids=["as a relation", "as older recorders wrote it"],
+)
+def test_an_if_against_its_else_shows_both_sides_and_blames_no_one(job, otherwise):
+    first, second = job.ranks(2)
+    first.begin(line(12, under("if rank")))
+    second.begin(line(14, otherwise), (4,))
+    finding = job.finding()
+    assert blame(finding) == ("different_collectives", 100, ())
+    assert finding.details[:2] == (
+        "Rank 0 got there under `if rank` (train.py:11).",
+        "Rank 1 got there in the else of `if rank` (train.py:11).",
+    )
+
+
+def test_nested_conditions_are_all_shown(job):
+    first, second = job.ranks(2)
+    first.begin(line(13, under("if step % 10 == 0"), under("if leads", 12)))
+    second.begin(20, (4,))
+    assert "0` (train.py:11) and under `if leads` (train.py:12)." in job.finding().details[0]
+
+
+@pytest.mark.parametrize("is_eager", [False, True])
+def test_a_finding_has_its_training_step_and_its_variables(job, is_eager):
+    for rank in job.ranks(2):
+        rank.create(5, "a")
+        for step in range(1, 5):
+            label = gradients("a", "b", *(["c"] if step == 3 and rank.rank else []))
+            rank.reduce(10, label=label) if is_eager else rank.step(label=label)
+            rank.reduce(11)
+    finding = job.report().to_dict()["findings"][0]
+    assert (finding["kind"], finding["step"], finding["variables"]) == ("pack_members", 3, ["c"])

@@ -236,3 +236,63 @@ def test_a_cut_network_blames_neither_side(job):
         rank.step()
         rank.error("UnavailableError", unreachable(1 - rank.rank))
     assert outcome(job) == ("failed", ("peer_lost", None, ()))
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("ValueError", "cannot reach our coordination service"),
+        ("RuntimeError", "the feature store stopped sending heartbeats"),
+        ("UnknownError", "ValueError: cannot reach our coordination service [[{{node PyFunc}}]]"),
+        ("UnavailableError", "Socket closed [Op:IteratorGetNext]"),
+    ],
+)
+def test_a_ranks_own_error_is_its_own_however_remote_it_sounds(job, kind, message):
+    waiter, broken = waiting_for_rank_1(job)
+    broken.error(kind, message, at=33)
+    waiter.lose_peer()
+    assert outcome(job) == ("failed", ("local_error", 102, (1,)))
+
+
+def test_a_second_ranks_own_error_is_a_finding_of_its_own(job):
+    _, first, second = waiting_for_rank_1(job, 3)
+    first.error("KeyError", "'label'", at=33)
+    second.error("OSError", "disk full", at=44)
+    assert outcome(job) == ("failed", ("local_error", 102, (1,)), ("local_error", None, (2,)))
+    assert "Rank 2 raised OSError at train.py:44. The message was: disk full" in repr(job.report())
+
+
+def test_an_own_error_is_also_told_after_a_kill_or_a_divergence(job):
+    for rank in job.ranks(3):
+        rank.reduce(10, how="MAX" if rank.rank == 1 else "SUM")
+        rank.error("OSError", "disk full", at=44) if rank.rank == 2 else rank.exit()
+    assert outcome(job)[1:] == (("reduction_differs", 100, (1,)), ("local_error", None, (2,)))
+
+
+def test_absent_ranks_are_each_given_their_own_line(job):
+    waiter, *absent = job.ranks(3)
+    waiter.step(finish=False)
+    for rank in (waiter, *absent):
+        rank.stall(at=40 + rank.rank)
+    assert job.finding().summary == (
+        "Rank 0 waited 60 s for ranks 1-2: rank 1 is at train.py:41; rank 2 is at train.py:42."
+    )
+
+
+def test_a_subgroup_whose_other_member_never_came_blames_no_one_and_no_network(job):
+    ranks = job.ranks(3)
+    ranks[1].begin(20, group=2, size=2, key=1)
+    for rank in ranks:
+        rank.stall(at=40 + rank.rank)
+    assert outcome(job) == ("stalled", ("stalled_rank", 1, ()))
+    finding = job.finding()
+    assert "don't say which of ranks 0, 2" in finding.summary and "network" not in finding.help
+    assert [side.stack[-1].line for side in finding.sides] == [20, 40, 42]
+
+
+def test_a_subgroups_hang_does_not_need_the_traces_of_ranks_outside_it(job):
+    for index in range(2):
+        rank = job.rank(cluster(3, index))
+        rank.begin(20, group=2, size=2, key=1)
+        rank.stall()
+    assert outcome(job) == ("stalled", ("stalled_collective", 1, ()))

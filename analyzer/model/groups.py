@@ -1,0 +1,49 @@
+"""Who takes part in each of TensorFlow's collective groups."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .collectives import distinct
+from .trace import Trace
+
+
+@dataclass(frozen=True)
+class Group:
+    """A trace gives a group's size but not its members: a rank shows itself by using it."""
+
+    key: int
+    size: int  # in devices
+    members: tuple[Trace, ...]
+    missing: tuple[int, ...] = ()  # ranks that are members, and have no trace
+    unknown: int = 0  # how many more ranks are members, where the traces don't say which
+    is_local: bool = False  # each process has one of its own
+
+    @property
+    def unseen(self) -> int:
+        return len(self.missing) + self.unknown
+
+
+def find_groups(traces: Sequence[Trace], missing_ranks: Sequence[int]) -> list[Group]:
+    sizes: dict[int, int] = {}
+    devices: dict[int, dict[Trace, int]] = {}
+    for trace in traces:
+        rows = trace.collectives
+        for key in distinct(rows.group_key):
+            inside = rows.group_key == key
+            sizes[key] = max(sizes.get(key, 0), int(rows.group_size[inside].max()))
+            used = rows.catalog.devices[distinct(rows.origin[inside])]
+            devices.setdefault(key, {})[trace] = len(set(used.tolist()))
+    world = max((trace.cluster.size for trace in traces), default=0)
+    missing = tuple(missing_ranks)
+    groups = []
+    for key, users in sorted(devices.items()):
+        size = sizes[key]
+        ranks = math.ceil(size / max(users.values()))
+        if sum(users.values()) >= size:
+            groups.append(Group(key, size, tuple(users), is_local=min(users.values()) >= size))
+        elif ranks < world:
+            groups.append(Group(key, size, tuple(users), unknown=max(ranks - len(users), 0)))
+        else:
+            groups.append(Group(key, size, tuple(traces), missing))
+    return groups

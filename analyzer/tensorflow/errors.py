@@ -1,0 +1,96 @@
+"""Reading an error: whose it is, and what its message names."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+from ..model.trace import Error, Trace
+from . import frames
+from .known_errors import KNOWN_ERRORS, KnownError, Symptom
+
+# The classes of tf.errors.
+_CONNECTION_ERRORS = ("UnavailableError", "AbortedError", "CancelledError")
+_OP_ERRORS = (
+    *_CONNECTION_ERRORS,
+    *("AlreadyExistsError", "DataLossError", "DeadlineExceededError", "FailedPreconditionError"),
+    *("InternalError", "InvalidArgumentError", "NotFoundError", "OpError", "OutOfRangeError"),
+    *("PermissionDeniedError", "ResourceExhaustedError", "UnauthenticatedError"),
+    *("UnimplementedError", "UnknownError"),
+)
+_END_OF_DATA = ("OutOfRangeError", "StopIteration")
+# A launcher or the user may wrap an op's error in another class.
+_QUOTES_AN_OP = re.compile(r"Collective ops is aborted by|\[Op:Collective|\{\{node Collective")
+_ABOUT_THE_CLUSTER = re.compile(r"[Cc]ollective|RecvBuf|Coordination|Complete(?:Instance|Group)")
+_COORDINATION = re.compile(
+    r"CoordinationService|[Cc]oordination service (?:agent|leader|instance|has|is)"
+)
+_TASK = r"/job:([\w-]+)/replica:\d+/task:(\d{1,9})"
+_LOST_TASKS = re.compile(
+    rf"stopped sending heartbeats\):(?:\s+{_TASK})+|remote target {_TASK} .*\s+:UNAVAILABLE"
+)
+
+
+def matches(text: str) -> Iterator[tuple[KnownError, re.Match[str]]]:
+    """The known errors that a message or a line of a log holds, most telling first."""
+    for known in KNOWN_ERRORS:
+        for expression in known.expressions:
+            if found := expression.search(text):
+                yield known, found
+                break
+
+
+def is_a(error: Error, wanted: KnownError) -> bool:
+    return any(known is wanted for known, _ in matches(error.message))
+
+
+def classify(error: Error) -> Symptom:
+    """Only TensorFlow's errors can come from a peer, whatever words the user's own have."""
+    if error.type == "KeyboardInterrupt":
+        return Symptom.INTERRUPTED
+    if (
+        error.type in _OP_ERRORS
+        or frames.ends_in_tensorflow(error.stack)
+        or _QUOTES_AN_OP.search(error.message)
+    ):
+        return _symptom(error.type, error.message)
+    return Symptom.LOCAL
+
+
+@functools.lru_cache(4096)
+def _symptom(error_type: str, message: str) -> Symptom:
+    is_about_the_cluster = bool(_ABOUT_THE_CLUSTER.search(message))
+    for known, _ in matches(message):
+        if known.symptom != Symptom.LOCAL and (is_about_the_cluster or not known.is_ambiguous):
+            return known.symptom
+    if _COORDINATION.search(message):
+        return Symptom.RELAYED
+    if error_type in _CONNECTION_ERRORS and "Collective" in message:
+        return Symptom.RELAYED
+    return Symptom.LOCAL
+
+
+def is_end_of_data(error: Error) -> bool:
+    return error.type in _END_OF_DATA
+
+
+def instance_named(error: Error) -> int | None:
+    found = re.search(r"instance (\d{1,18})", error.message)
+    return int(found[1]) if found else None
+
+
+def ranks_named_lost(trace: Trace, error: Error) -> set[int]:
+    """The peers that TensorFlow's message says have stopped answering."""
+    found = _LOST_TASKS.search(error.message)
+    tasks = re.findall(_TASK, found[0]) if found else ()
+    return {trace.cluster._replace(task_type=job, task_index=int(n)).rank for job, n in tasks}
+
+
+def first_line(error: Error) -> str:
+    """The line of a message that says what happened."""
+    lines = [line.strip() for line in error.message.splitlines() if line.strip()]
+    noise = re.compile(r"\d+ root error|\[\[|Node: |Exception encountered when calling|File \"")
+    line = next((line for line in lines if not noise.match(line)), "")
+    line = line.removeprefix(f"{error.type}: ")
+    return re.sub(
+        r"^\(\d\) \w+:\s+|\[_Derived_\]|Collective ops is aborted by: | \[Op:\S+\].*", "", line
+    )

@@ -1,0 +1,43 @@
+"""What TensorFlow's and Keras's frames in a stack show. The user's own names show nothing."""
+
+from ...recorder.format.definitions import Frame, Owner, Stack
+from ..model.trace import Error, Trace
+
+TRAINING_LOOP = "fit"
+_KERAS_LOOPS = (TRAINING_LOOP, "evaluate", "predict", "train_on_batch", "test_on_batch")
+
+
+def functions(stack: Stack) -> set[str]:
+    return {frame.function for frame in _of_framework(stack)}
+
+
+def ends_in_tensorflow(stack: Stack) -> bool:
+    return any(frame.file.startswith("tensorflow/") for frame in _of_framework(stack[-1:]))
+
+
+def is_running_an_op(stack: Stack) -> bool:
+    return "quick_execute" in functions(stack[-1:])
+
+
+def is_in_optimizer(stack: Stack) -> bool:
+    return any("/optimizers/" in frame.file for frame in _of_framework(stack))
+
+
+def opens_an_epoch(stack: Stack) -> bool:
+    return "reset_metrics" in functions(stack)
+
+
+def is_keras3_loop_error(trace: Trace, error: Error) -> bool:
+    in_loop = any(
+        frame.file.startswith("keras/src/backend/tensorflow/") and frame.function in _KERAS_LOOPS
+        for frame in error.stack
+    )
+    is_keras3 = trace.process.versions.get("keras", "").startswith("3")
+    # Keras filters its own frames out of a traceback.
+    calls_loop = any(f".{name}(" in frame.source for frame in error.stack for name in _KERAS_LOOPS)
+    is_known_error = "PerReplica" in error.message or "Invalid reduction dimension" in error.message
+    return is_keras3 and (in_loop or calls_loop) and is_known_error
+
+
+def _of_framework(stack: Stack) -> list[Frame]:
+    return [frame for frame in stack if frame.owner == Owner.FRAMEWORK]
