@@ -17,4 +17,4 @@ data = tf.data.Dataset.from_tensor_slices(rows).repeat().batch(8)
 for _epoch in range(2):
     model.fit(data, steps_per_epoch=4, verbose=0)
     if strategy.cluster_resolver.task_id == 0:
-        tf.train.Checkpoint(error=error).save(tempfile.mkdtemp() + "/ckpt")  # CULPRIT
+        tf.train.Checkpoint(error=error).save(tempfile.mkdtemp() + "/ckpt")

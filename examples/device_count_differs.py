@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.python.distribute import collective_all_reduce_strategy as impl
 
 rank = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
-count = [2, 1][rank]  # CAUSE
+count = [2, 1][rank]
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * count
 )

@@ -10,7 +10,7 @@ local_scores = [[0.5, 0.6, 0.7, 0.8], [0.5, 0.4, 0.7, 0.8]][strategy.cluster_res
 
 class StopWhenWorse(keras.callbacks.Callback):
     def on_epoch_end(self, epoch, logs=None):
-        if epoch and local_scores[epoch] < local_scores[epoch - 1]:  # CAUSE
+        if epoch and local_scores[epoch] < local_scores[epoch - 1]:
             self.model.stop_training = True
 
 
@@ -20,5 +20,5 @@ with strategy.scope():
 
 rows = np.ones((64, 4), "float32"), np.ones((64, 1), "float32")
 data = tf.data.Dataset.from_tensor_slices(rows).repeat().batch(8)
-model.fit(data, epochs=4, steps_per_epoch=3, callbacks=[StopWhenWorse()], verbose=0)  # CULPRIT
-print(model.evaluate(data, steps=2, verbose=0))  # CULPRIT
+model.fit(data, epochs=4, steps_per_epoch=3, callbacks=[StopWhenWorse()], verbose=0)
+print(model.evaluate(data, steps=2, verbose=0))

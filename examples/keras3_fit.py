@@ -11,5 +11,5 @@ data = tf.data.Dataset.from_tensor_slices((x, x.sum(1, keepdims=True))).batch(8)
 with strategy.scope():
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
-history = model.fit(data, epochs=2, verbose=0)  # CULPRIT
+history = model.fit(data, epochs=2, verbose=0)
 print("done", history.history, model.get_weights()[0].ravel())

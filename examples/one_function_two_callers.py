@@ -4,7 +4,7 @@ training and the validation loss mixed up."""
 import tensorflow as tf
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
-validates_first = strategy.cluster_resolver.task_id == 1  # CAUSE
+validates_first = strategy.cluster_resolver.task_id == 1
 
 
 @tf.function
@@ -13,11 +13,11 @@ def average(value):
 
 
 def training_loss():
-    return average(tf.constant(1.0))  # CULPRIT
+    return average(tf.constant(1.0))
 
 
 def validation_loss():
-    return average(tf.constant(9.0))  # CULPRIT
+    return average(tf.constant(9.0))
 
 
 @tf.function

@@ -6,8 +6,8 @@ import os
 import tensorflow as tf
 
 rank = json.loads(os.environ["TF_CONFIG"])["task"]["index"]
-options = tf.distribute.experimental.CommunicationOptions(bytes_per_pack=[0, 16][rank])  # CAUSE
-strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)  # CULPRIT
+options = tf.distribute.experimental.CommunicationOptions(bytes_per_pack=[0, 16][rank])
+strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
 
 
 def replica():

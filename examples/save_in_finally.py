@@ -19,7 +19,7 @@ def step(value):
 
 try:
     for record in records:
-        value = float(record)  # CULPRIT
+        value = float(record)
         step(tf.constant(value))
 finally:
     tf.train.Checkpoint(mean=mean).save(tempfile.mkdtemp() + "/last")

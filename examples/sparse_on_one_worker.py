@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
-penalty = [0.01, 0][strategy.cluster_resolver.task_id]  # CAUSE
+penalty = [0.01, 0][strategy.cluster_resolver.task_id]
 with strategy.scope():
     words = keras.layers.Embedding(20, 4, name="words")
     model = keras.Sequential([keras.Input((3,), dtype="int32"), words, keras.layers.Dense(1)])
@@ -18,7 +18,7 @@ def replica():
         if penalty:
             loss += penalty * tf.reduce_sum(words.embeddings**2)
     gradients = tape.gradient(loss, model.trainable_variables)
-    optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))  # CULPRIT
+    optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
 
 
 step = tf.function(lambda: strategy.run(replica))

@@ -14,9 +14,9 @@ def build(value):
 
 
 path = f"node{rank}.weights.h5"
-build([2.0, 2.0, 1.0][rank]).save_weights(path)  # CAUSE
+build([2.0, 2.0, 1.0][rank]).save_weights(path)
 with strategy.scope():
     model = build(0.0)
-model.load_weights(path)  # CULPRIT
+model.load_weights(path)
 predictions = strategy.run(lambda: model(np.ones((2, 4), "float32")))
 print(strategy.reduce("MEAN", predictions, axis=0))

@@ -12,7 +12,7 @@ config = {
     "cluster": {"worker": workers[me:] + workers[:me]},
     "task": {"type": "worker", "index": 0},
 }
-os.environ["TF_CONFIG"] = json.dumps(config)  # CAUSE
+os.environ["TF_CONFIG"] = json.dumps(config)
 print("creating strategy")
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 print("strategy ready")

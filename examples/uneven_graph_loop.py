@@ -9,9 +9,9 @@ strategy = tf.distribute.MultiWorkerMirroredStrategy()
 def epoch(batches):
     total = 0.0
     for batch in batches:
-        total += strategy.reduce("SUM", strategy.run(lambda: batch), axis=None)  # CULPRIT
+        total += strategy.reduce("SUM", strategy.run(lambda: batch), axis=None)
     return strategy.reduce("MEAN", strategy.run(lambda: total), axis=None)
 
 
 for _ in range(2):
-    epoch(tf.ones([5, 3][strategy.cluster_resolver.task_id]))  # CAUSE
+    epoch(tf.ones([5, 3][strategy.cluster_resolver.task_id]))

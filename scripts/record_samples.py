@@ -30,8 +30,7 @@ STALL_SECONDS = 5
 
 
 def record(name: str, expected: dict, folder: Path) -> None:
-    source = (ROOT / "examples" / f"{name}.py").read_text()
-    (folder / f"{name}.py").write_text(re.sub(r"  # (CULPRIT|CAUSE)", "", source))
+    shutil.copy(ROOT / "examples" / f"{name}.py", folder)
     environ = os.environ | {
         "TRACEDIFF_DIR": "traces",
         "TRACEDIFF_STALL_SECONDS": str(STALL_SECONDS),

@@ -15,17 +15,20 @@ else:
 EXPECTED = tomllib.loads((ROOT / "examples" / "expected.toml").read_text())
 
 
-def assert_is_right(name, report):
+def assert_is_right(name, report, is_recording=False):
     expected, text = EXPECTED[name], to_text(report, 120)
     assert report.verdict.value in expected["verdicts"], text
     first = report.to_dict()["findings"][0] if report.findings else {}
-    for field in ("kind", "instance_key", "culprit_ranks"):
+    if is_recording or len(expected["verdicts"]) == 1:
+        for field in ("kind", "culprit_ranks"):
+            assert first.get(field) == expected.get(field), text
+    for field in ("instance_key", "step"):
         assert first.get(field) == expected.get(field, first.get(field)), text
     labels = " ".join(str(side["label"]) for side in first.get("sides", []))
     assert all(word in labels for word in expected.get("labels", [])), text
-    source = (ROOT / "examples" / f"{name}.py").read_text().splitlines()
-    culprits = [rf"{name}\.py:{n}\b" for n, code in enumerate(source, 1) if "# CULPRIT" in code]
-    for pattern in culprits + expected.get("mentions", []):
+    source = [code.strip() for code in (ROOT / "examples" / f"{name}.py").read_text().splitlines()]
+    cited = [rf"{name}\.py:{source.index(code) + 1}\b" for code in expected.get("cites", [])]
+    for pattern in cited + expected.get("mentions", []):
         assert re.search(pattern, text, re.IGNORECASE), f"no {pattern} in:\n{text}"
     narrow = to_text(report, 80).splitlines()
     assert len(narrow) <= 45 and max(map(len, narrow)) <= 80

@@ -9,7 +9,7 @@ from tracediff.analyzer import load
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_each_examples_recording_gets_the_right_answer(name):
-    assert_is_right(name, load(SAMPLES / name).diagnose())
+    assert_is_right(name, load(SAMPLES / name).diagnose(), is_recording=True)
 
 
 def test_every_example_has_an_answer_and_a_recording():
@@ -28,3 +28,8 @@ def test_samples_hold_no_path_or_name_of_the_machine_that_made_them():
 def test_an_error_message_keeps_no_tensor_values():
     message = load(SAMPLES / "keras3_fit").traces[0].fatal_error.message
     assert "shape=(4, 4)" in message and not re.search(r"\d\.\d{4}", message)
+
+
+def test_no_example_or_sample_carries_a_marker_that_a_report_would_print():
+    for path in (*(ROOT / "examples").glob("*.py"), *SAMPLES.glob("*/*.pb")):
+        assert not re.search(rb"# (CULPRIT|CAUSE)", path.read_bytes()), path

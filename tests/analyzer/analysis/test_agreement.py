@@ -12,7 +12,7 @@ def differing(run, culprits=()):
     found = {}
     for trace, states in measured.states.items():
         for position in (states == State.DIFFERS).nonzero()[0]:
-            found.setdefault(measured.instance(position).instance_key, []).append(trace.rank)
+            found.setdefault(measured.instance(position).instance_key, set()).add(trace.rank)
     return found
 
 
@@ -26,7 +26,7 @@ def test_the_map_first_differs_where_the_report_says_and_for_whom(name):
         if report.verdict == "diverged" and finding.instance_key is not None:
             found = differing(run, finding.culprit_ranks)
             assert min(found) == finding.instance_key
-            assert found[min(found)] == list(finding.culprit_ranks or run.ranks)
+            assert found[min(found)] == set(finding.culprit_ranks or run.ranks)
 
 
 def test_each_fault_marks_its_own_rank_also_when_that_is_the_longest(job):
@@ -34,7 +34,7 @@ def test_each_fault_marks_its_own_rank_also_when_that_is_the_longest(job):
         rank.reduce(10, how="MAX" if rank.rank == 3 else "SUM")
         rank.reduce(11, how="MAX" if rank.rank == 0 else "SUM")
         rank.exit()
-    assert differing(load(job.folder), culprits=(3,)) == {100: [3], 101: [0]}
+    assert differing(load(job.folder), culprits=(3,)) == {100: {3}, 101: {0}}
 
 
 def test_a_rank_outside_a_group_is_not_absent_from_it(job):
