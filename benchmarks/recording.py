@@ -152,13 +152,15 @@ def gradients() -> None:
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     for count in (10, 100, 1000):
-        values = [tf.ones(4)] * count
+        values = strategy.run(lambda n: [tf.ones(4) for _ in range(n)], (count,))
 
-        def replica(values: list[Any] = values) -> Any:
+        def replica(values: list[Any]) -> Any:
             return tf.distribute.get_replica_context().all_reduce("SUM", values)
 
         name = f"eager, each of {count:,} gradients on two devices"
-        compare(name, functools.partial(strategy.run, replica), count, max(4, 1000 // count))
+        compare(
+            name, functools.partial(strategy.run, replica, (values,)), count, max(4, 1000 // count)
+        )
 
 
 def first_call() -> None:

@@ -23,6 +23,7 @@ _RUN_REPLICAS = "_call_for_each_replica"
 _REDUCE_ON_POOL = "_all_reduce_per_replica_values"
 # Frames further out belong to the call that happened to trace the function.
 _TRACING = ("tracing_compilation.py", "concrete_function.py", "wrap_function.py")
+_THREADED = ("mirrored_run.py", "cross_device_ops.py")
 _PARENT = "_tracediff_parent"
 _MOST_CACHED = 4096
 
@@ -33,6 +34,7 @@ class CallPath:
     def __init__(self, logical: Sequence[FrameType]) -> None:
         self.stack = frames.describe(logical)
         self.in_strategy = any("distribute" in frame.f_code.co_filename for frame in logical)
+        self.follows_threads = any(f.f_code.co_filename.endswith(_THREADED) for f in logical)
         self.known: dict[Hashable, Any] = {}
         self._code = [frame.f_code for frame in logical]  # so that their ids stay theirs
 
@@ -94,6 +96,17 @@ def path_of(logical: Sequence[FrameType]) -> CallPath:
             _paths.clear()
         path = _paths[key] = CallPath(logical)
     return path
+
+
+def own_path(frame: FrameType) -> CallPath:
+    """By this thread's frames alone, from one of its caller's. Quick, but blind to strategies."""
+    key, outer = [], frame
+    while True:
+        key.append(id(outer.f_code) << 24 ^ outer.f_lasti)
+        if (back := outer.f_back) is None:
+            break
+        outer = back
+    return _paths.get(tuple(key)) or path_of(list(frames.walk(frame)))
 
 
 def within_function(logical: Iterable[FrameType]) -> list[FrameType]:

@@ -1,5 +1,7 @@
 """Recording a call of a function or a session, cheaply: this runs at every step."""
 
+import sys
+
 from ..writing.recording import Recording
 from ..writing.sink import SLOTS
 from . import callers
@@ -19,7 +21,9 @@ def free_slot(slot: int) -> None:
 
 def record_call(recording: Recording, function: str, slot: int) -> int:
     callers.note_asker(recording)
-    path = callers.path_of(callers.logical_frames())
+    path = callers.own_path(sys._getframe(1))
+    if path.follows_threads:
+        path = callers.path_of(callers.logical_frames())
     caller = path.known.get(function)
     if caller is None:
         caller = path.known[function] = recording.caller(path.stack, function)

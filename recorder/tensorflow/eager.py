@@ -1,6 +1,7 @@
 """Eager collectives, caught where every Python wrapper and tf.raw_ops hands them to C++."""
 
 import functools
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +21,8 @@ from .patching import Function, private_view, wrap
 
 Finish = Callable[[], None]
 _PLAIN = (ops.EagerTensor, int, np.integer)
+# These take a tensor, the three keys, ordering tokens and then attributes.
+_SHORT_WAY = frozenset(("CollectiveReduceV2", "CollectiveGatherV2", "CollectiveAllToAllV2"))
 # The fast path may give up after we have written the begin. The slow path then carries on.
 _handed_over = threading.local()
 
@@ -27,14 +30,7 @@ _handed_over = threading.local()
 def install() -> None:
     @wrap(private_view(gen_collective_ops, "pywrap_tfe"), "TFE_Py_FastPathExecute")
     def fast_path(original: Function, ctx: Any, op: str, name: Any, *args: Any) -> Any:
-        kind = kinds.KINDS.get(op)
-        inputs = list(args[: len(kind.inputs)]) if kind else []
-        if kind and "shape" in kind.inputs and isinstance(inputs[-1], (list, tuple)):
-            inputs += inputs.pop()
-        if not session.failed and not _are_plain(inputs):
-            # Let TensorFlow convert variables and lists, once, before we look at them.
-            raise core._FallbackException("inputs need converting")
-        finish = _begin(op, args, args)
+        finish = _begin_again(ctx, op, args) or _begin_plain(op, args)
         try:
             return _run(finish, original, ctx, op, name, *args)
         except core._FallbackException:
@@ -62,6 +58,43 @@ def queue(op: Op, inputs: Sequence[Any], outputs: int = 0, device: str = "") -> 
 
 def _are_plain(values: Sequence[Any]) -> bool:
     return all(isinstance(value, _PLAIN) for value in values)
+
+
+def _begin_plain(op: str, args: tuple[Any, ...]) -> Finish | None:
+    kind = kinds.KINDS.get(op)
+    inputs = list(args[: len(kind.inputs)]) if kind else []
+    if kind and "shape" in kind.inputs and isinstance(inputs[-1], (list, tuple)):
+        inputs += inputs.pop()
+    if not session.failed and not _are_plain(inputs):
+        # Let TensorFlow convert variables and lists, once, before we look at them.
+        raise core._FallbackException("inputs need converting")
+    return _begin(op, args, args)
+
+
+@session.guarded
+def _begin_again(ctx: Any, op: str, args: tuple[Any, ...]) -> Finish | None:
+    """The short way for a raw op from a known line. Each line here costs: the caches are cold."""
+    recording = session.current
+    if op not in _SHORT_WAY or recording is None or type(args[0]) is not ops.EagerTensor:
+        return None
+    value, size, group, instance, tokens = args[:5]
+    if type(tokens) is not list or tokens or sys.exc_info()[1] or runtime.is_async(ctx):
+        return None
+    path = callers.own_path(sys._getframe(4))
+    if path.in_strategy:
+        return None
+    try:
+        probe = path.known.get(key := (op, value._datatype_enum(), ctx.device_name, args[5:]))
+        keys = Keys(_integer(size), _integer(group), _integer(instance))
+    except (TypeError, ValueError, IndexError) as error:
+        if is_the_jobs(error):
+            raise
+        return None
+    if probe is None:
+        return _begin(op, args, args, lambda probe: path.known.setdefault(key, probe))
+    recording.training_thread = threading.get_ident()
+    sink = recording.sink
+    return functools.partial(sink.end, sink.begin(probe, keys, value._shape_tuple()))
 
 
 def _run(finish: Finish | None, original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -94,7 +127,12 @@ def _record_error(error: BaseException) -> None:
 
 
 @session.guarded
-def _begin(op: str, inputs: Sequence[Any], attributes: Sequence[Any]) -> Finish | None:
+def _begin(
+    op: str,
+    inputs: Sequence[Any],
+    attributes: Sequence[Any],
+    remember: Callable[[Probe], object] | None = None,
+) -> Finish | None:
     if op not in kinds.KINDS and op not in kinds.UNSEEN:
         return None
     recording, ctx = session.recording(), context.context()
@@ -118,6 +156,8 @@ def _begin(op: str, inputs: Sequence[Any], attributes: Sequence[Any]) -> Finish 
             keys = Keys(*[_integer(given[name]) for name in kinds.KEYS])
             dims = given["input"]._shape_tuple() if "input" in given else _dims(given["shape"])
         probe = _probe(recording, kind, given, device)
+        if remember:
+            remember(probe)
         callers.note_asker(recording)
         if is_async:
             return _queue_probes(probe, given, device)
@@ -138,7 +178,12 @@ def _probe(recording: Recording, kind: kinds.Kind, given: dict[str, Any], device
 
 
 def _integer(key: Any) -> int:
-    return int(key._numpy().flat[0]) if isinstance(key, ops.EagerTensor) else int(key)
+    """Never converts what TensorFlow would convert again, such as a variable."""
+    if isinstance(key, ops.EagerTensor):
+        return int(key._numpy().flat[0])
+    if not isinstance(key, _PLAIN):
+        raise TypeError("not a plain key")
+    return int(key)
 
 
 def _dims(shape: Any) -> list[int]:

@@ -66,7 +66,7 @@ def case_locals_die_on_time():
         pass
 
     def replica():
-        return tf.distribute.get_replica_context().all_reduce("SUM", [ONES, ONES])
+        return tf.distribute.get_replica_context().all_reduce("SUM", [ONES + 1, ONES + 2])
 
     def holding(work):
         local = Local()
