@@ -38,6 +38,13 @@ def own_conditions(ours: Stack, theirs: Stack) -> list[tuple[Frame, Block]]:
     return [(frame, block) for frame, block in own_blocks(ours, theirs) if not block.is_loop]
 
 
+def is_optional(ours: Stack, theirs: Stack) -> bool:
+    """Our line has a condition of its own, or the framework chose whether to go there."""
+    parting = stacks.parting(ours, theirs)
+    is_frameworks_choice = parting is not None and ours[parting[0]].owner == Owner.FRAMEWORK
+    return is_frameworks_choice or bool(own_conditions(ours, theirs))
+
+
 def are_alternatives(ours: Stack, theirs: Stack) -> bool:
     """An `if` and its `else`."""
     return any(

@@ -66,7 +66,7 @@ def explain_absence(ran: Branch, row: Collective, other: Branch) -> Cause:
             BRANCH_IN_GRAPH,
             f"{other.who} took another branch inside {row.origin.function or 'the graph'}(), "
             f"and skipped a collective that {ran.who} ran.",
-            details=_conditions(ran, row.origin.stack, ()),
+            details=_conditions(ran, row.origin.site.stack, ()),
             suspect=suspect,
         )
     return Cause(
@@ -96,11 +96,16 @@ def explain_parting(a: Branch, x: Collective, b: Branch, y: Collective) -> Cause
 
 
 def _lone_collective(ran: Branch, row: Collective, other: Branch, reason: str = "") -> Cause:
-    label, details = row.origin.label, _conditions(ran, row.origin.stack, other.stack)
+    # A rank that has exited was last seen at its last collective.
+    theirs = other.stack or (other.previous.origin.stack if other.previous else ())
+    label, details = row.origin.label, _conditions(ran, row.origin.stack, theirs)
     if reason and not details:
         details = (reason,)
-    suspect = ran if detours.is_new_to(other, ran) else None
-    fix = fixes.for_lone_collective(row.origin) or (None if suspect else fixes.AGREE_ON_CONDITION)
+    fix = fixes.for_lone_collective(row.origin)
+    # A plain line that every rank should reach is no fault of the rank that reached it.
+    is_aside = fix is not None or blocks.is_optional(row.origin.stack, theirs)
+    suspect = ran if is_aside and detours.is_new_to(other, ran) else None
+    fix = fix or (None if suspect else fixes.AGREE_ON_CONDITION)
     if label.purpose == "create":
         name = label.members[0].name
         summary = f"{ran.who} created {name}, a variable that {other.who} did not."

@@ -369,7 +369,7 @@ def test_the_line_that_the_other_side_went_past_is_the_extra_one(job):
     saver.begin([20, line(3, function="maybe_save")])
     other.begin(line(22, under("if rank_metrics", 21)), (4,))
     finding = job.finding()
-    assert blame(finding) == ("extra_collective", 101, (0,))
+    assert blame(finding) == ("extra_collective", 101, ())
     assert finding.details[0] == "The line of rank 0 comes first, and rank 1 went past it."
 
 
@@ -407,3 +407,15 @@ def test_a_finding_has_its_training_step_and_its_variables(job, is_eager):
             rank.reduce(11)
     finding = job.report().to_dict()["findings"][0]
     assert (finding["kind"], finding["step"], finding["variables"]) == ("pack_members", 3, ["c"])
+
+
+def test_a_condition_that_an_exited_rank_was_also_under_is_not_cited(job):
+    main = under("if __name__ == '__main__'", 1)
+    chief, worker = job.ranks(2)
+    for rank in (chief, worker):
+        rank.reduce(line(10, main))
+    chief.begin(line(12, main, under("if leads")))
+    worker.exit()
+    finding = job.finding()
+    assert blame(finding) == ("extra_collective", 101, (0,))
+    assert finding.details[0] == "Rank 0 got there under `if leads` (train.py:11)."

@@ -8,20 +8,25 @@ from builder import LOOP, cluster, gradients, line, under
 
 from tracediff.analyzer import load
 
-FAULTS = (
-    "extra",
-    "skip",
-    "swap",
-    "shape",
-    "dtype",
-    "reduction",
-    "pack",
-    "branch",
-    "short",
-    "kill",
-    "raise",
-    "stuck",
-)
+# The kinds that each fault may get. A job that dies at the fault does not show what came next, so
+# a skip or a swap is often only known as another path.
+_OTHER_PATH = {"different_collectives", "skipped_collective", "extra_collective"}
+KINDS = {
+    "extra": {"extra_collective"},
+    "skip": _OTHER_PATH,
+    "swap": {"reordered_collectives", *_OTHER_PATH},
+    "shape": {"shape_differs"},
+    "dtype": {"dtype_differs"},
+    "reduction": {"reduction_differs"},
+    "pack": {"pack_order"},
+    "branch": {"skipped_key"},
+    "short": {"unequal_steps", "skipped_collective", "extra_collective"},
+    "kill": {"killed"},
+    "raise": {"local_error"},
+    "stuck": {"stalled_rank"},
+}
+# Of two ranks, only these show which is at fault.
+ONE_SIDED = ("extra", "branch", "kill", "raise", "stuck")
 VERDICTS = {"kill": "failed", "raise": "failed", "stuck": "stalled", None: "agree"}
 
 
@@ -109,8 +114,8 @@ def play(rank, program, fits, chance):
     return True
 
 
-def simulate(job, chance, fault):
-    size, program = chance.randint(3, 6), healthy_program(chance)
+def simulate(job, chance, fault, size):
+    program = healthy_program(chance)
     culprit, where = chance.randrange(size), chance.randrange(len(program) - 2)
     faulty = plant(program, fault, where) if fault else program
     tensors = [
@@ -148,24 +153,34 @@ def simulate(job, chance, fault):
     return culprit, list(schedule(program))[where][1][0][0][0]
 
 
-@pytest.mark.parametrize("fault", [None, *FAULTS])
+@pytest.mark.parametrize("fault", [None, *KINDS])
 @pytest.mark.parametrize("seed", range(25))
 def test_a_planted_fault_is_found_at_its_place_and_rank_in_any_file_order(job, fault, seed):
     chance = random.Random(f"{fault} {seed}")
-    culprit, key = simulate(job, chance, fault)
+    culprit, key = simulate(job, chance, fault, chance.randint(3, 6))
     report = job.report()
     assert report.verdict == VERDICTS.get(fault, "diverged"), report
     places = [(finding.instance_key, finding.culprit_ranks) for finding in report.findings[:1]]
     assert places == ([(key, (culprit,))] if fault else []), report
+    assert not fault or report.findings[0].kind in KINDS[fault], report
     files = sorted(job.folder.iterdir())
     chance.shuffle(files)
     assert load(*files).diagnose() == report
 
 
+@pytest.mark.parametrize("fault", KINDS)
+@pytest.mark.parametrize("seed", range(25))
+def test_of_two_ranks_the_innocent_one_is_never_blamed(job, fault, seed):
+    culprit, key = simulate(job, random.Random(f"{fault} {seed}"), fault, 2)
+    finding = job.finding()
+    assert finding.kind in KINDS[fault] and finding.instance_key == key, finding
+    assert finding.culprit_ranks == ((culprit,) if fault in ONE_SIDED else ()), finding
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_a_healthy_job_read_at_any_moments_has_no_finding(job, seed):
     chance = random.Random(seed)
-    simulate(job, chance, None)
+    simulate(job, chance, None, chance.randint(2, 6))
     for file in job.folder.iterdir():
         data = file.read_bytes()
         file.write_bytes(data[: chance.randrange(300, len(data) - 40)])
