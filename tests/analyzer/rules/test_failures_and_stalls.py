@@ -169,7 +169,7 @@ def test_a_rank_that_catches_its_peers_death_and_exits_0_has_not_diverged(job):
 
 def test_a_recorder_that_gave_up_is_not_a_dead_rank(job):
     waiter, quiet = waiting_for_rank_1(job)
-    tracefile.mark_gave_up(str(quiet.path))
+    tracefile.mark_gave_up(quiet.descriptor)
     waiter.stall()
     assert outcome(job) == ("inconclusive",)
     assert "gave up on rank 1" in job.report().notes[0]

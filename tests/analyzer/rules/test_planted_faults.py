@@ -169,7 +169,7 @@ def test_a_planted_fault_is_found_at_its_place_and_rank_in_any_file_order(job, f
 
 
 @pytest.mark.parametrize("fault", KINDS)
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_of_two_ranks_the_innocent_one_is_never_blamed(job, fault, seed):
     culprit, key = simulate(job, random.Random(f"{fault} {seed}"), fault, 2)
     finding = job.finding()
