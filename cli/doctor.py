@@ -14,6 +14,7 @@ from tracediff.analyzer.wording import printable
 from tracediff.recorder.format.cluster import Cluster, from_tf_config, parse_tf_config
 from tracediff.recorder.process.proxies import proxy_for
 from tracediff.recorder.process.settings import read_settings
+from tracediff.recorder.writing import mounts
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
 Check = tuple[str, str, str]  # outcome, subject, what was found
@@ -130,6 +131,21 @@ def _folder(directory: str | None) -> Iterator[Check]:
             yield PROBLEM, "folder", "TRACEDIFF_DIR must be a local folder, not a URL"
         else:
             yield OK, "folder", f"{path} is writable"
+            yield _storage(str(path))
+
+
+def _storage(folder: str) -> Check:
+    remote, settings = mounts.remote_file_system(folder), read_settings(lambda complaint: None)
+    if settings.spools(remote):
+        from ..recorder.writing.spool import local_folder
+
+        reason = f"the folder is on {remote}" if remote else "TRACEDIFF_SPOOL is set"
+        how = f"written in {local_folder()} and shipped in the background"
+        return OK, "storage", f"spool mode, as {reason}: {how}. A kill may cost the last second"
+    if remote:
+        risk = f"training waits whenever this {remote} mount does"
+        return WARNING, "storage", f"direct mode, as TRACEDIFF_SPOOL is off: {risk}"
+    return OK, "storage", "direct mode, on a local disk: a kill loses nothing"
 
 
 def _settings() -> Iterator[Check]:

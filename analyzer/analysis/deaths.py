@@ -66,7 +66,7 @@ def death_of(evidence: Evidence, trace: Trace) -> Death | None:
     if ending and ending.status:
         return Death(trace, Manner.STATUS, at(ending.time_us))
     if not ending and trace not in evidence.outdated and _was_outlived(evidence, trace):
-        return Death(trace, Manner.SILENCE, at(trace.last_seen_us))
+        return Death(trace, Manner.SILENCE, at(trace.last_seen_us + trace.unshipped_us // 2))
     return None
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ...recorder.format.cluster import Cluster
 from ...recorder.format.definitions import Site, Stack
-from ...recorder.format.wire import DEFAULT_STALL_SECONDS, heartbeat_interval
+from ...recorder.format.wire import DEFAULT_STALL_SECONDS, SPOOL_LAG_SECONDS, heartbeat_interval
 from .catalog import Array
 from .collectives import Collectives
 
@@ -25,6 +25,7 @@ class Process:
     settings: Mapping[str, str]
     startup_cluster: Cluster
     cluster: Cluster
+    spooled: bool = False
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,11 @@ class Trace:
         return self.gave_up or (self.exit is None and (self.cut or self.damaged_at is not None))
 
     @property
+    def unshipped_us(self) -> int:
+        """How long the process may have gone on past its last record, if it was killed."""
+        return int(SPOOL_LAG_SECONDS * 1e6) if self.process.spooled and not self.has_ended else 0
+
+    @property
     def lifetime(self) -> tuple[int, int]:
         """By the host's own clock."""
         return self.process.start_unix_us, self.process.start_unix_us + self.last_seen_us
@@ -175,7 +181,7 @@ class Trace:
     def heartbeat_slack_us(self) -> int:
         """How long a living rank may go without a record."""
         idle_seconds = (self.last_seen_us - self.last_progress_us) / 1e6
-        return int((2 * heartbeat_interval(idle_seconds) + 4) * 1e6)
+        return int((2 * heartbeat_interval(idle_seconds) + 4) * 1e6) + self.unshipped_us
 
     def stalls_after(self, seq: int) -> list[Stall]:
         return [stall for stall in self.stalls if stall.seq > seq]

@@ -25,7 +25,12 @@ def gaps(evidence: Evidence, has_findings: bool) -> list[str]:
 
 
 def remarks(evidence: Evidence, findings: Sequence[Finding]) -> list[str]:
-    notes = [*_dropped(evidence), *_versions(evidence), *_far_apart(evidence)]
+    notes = [
+        *_dropped(evidence),
+        *_unshipped(evidence),
+        *_versions(evidence),
+        *_far_apart(evidence),
+    ]
     if not findings:
         notes += [*_substitutions(evidence), *_slow_ranks(evidence)]
         if sides := cluster.sides_by_options(evidence):
@@ -96,6 +101,14 @@ def _dropped(evidence: Evidence) -> Iterator[str]:
             f"{who(dropped)} reached TRACEDIFF_MAX_MB and dropped the middle of the job, which "
             f"was not compared. Rank {trace.rank} kept its first {kept[0]:,} collectives and its "
             f"last {kept[1]:,}."
+        )
+
+
+def _unshipped(evidence: Evidence) -> Iterator[str]:
+    if spooled := [trace for trace in evidence.traces if trace.unshipped_us]:
+        yield (
+            f"the trace of {who(spooled)} was shipped in the background and has no exit, so it may "
+            "lack its last second, or more if its folder was not answering."
         )
 
 

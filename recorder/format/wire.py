@@ -13,6 +13,7 @@ BEGINS, ENDS, CALLS, EVENTS, SYNCS = 4, 5, 6, 7, 8
 TIME_US, SEQ = 14, 15
 
 DEFAULT_STALL_SECONDS = 60.0  # where a trace's header names no other
+SPOOL_LAG_SECONDS = 1.0  # how far a spooled trace may be behind its process
 
 # A mapped trace is a whole number of these until its process exits, and ends in zeros.
 BLOCK_BYTES = 4096

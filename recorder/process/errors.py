@@ -12,7 +12,9 @@ from types import FrameType
 from .. import trace_pb2
 from ..format.definitions import Stack
 from ..stacks import frames
+from ..stacks.interruptions import suppress_ours
 from ..writing.recording import Recording, text
+from .redaction import without_values
 
 RAISED, HANDLING, FATAL = trace_pb2.Error.RAISED, trace_pb2.Error.HANDLING, trace_pb2.Error.FATAL
 
@@ -24,8 +26,6 @@ _GRAPH_TRACEBACK = re.compile(
 )
 _TRACING_FRAME = re.compile(r'File "([^"\n]+)", line (\d+), in (\S+)  \*')
 _TAG = re.compile(r"\{\{function_node \S+\}\} ?")
-# Messages quote the tensors they complain about, and a trace holds no training data.
-_VALUES = re.compile(r"(?<=numpy=)[^>]*|\[[-+\d\s.,e\[\]]*\d\.[-+\d\s.,e\[\]]*\]")
 _RECENT = 16
 
 
@@ -91,7 +91,7 @@ def context_of(error: BaseException) -> BaseException | None:
 
 def _essence(message: str) -> str:
     plain = _TAG.sub("", _GRAPH_TRACEBACK.sub("", message))
-    return _VALUES.sub("...", plain[:4000]).strip()
+    return without_values(plain[:4000]).strip()
 
 
 def _identify(error: BaseException, fresh: bool = False) -> _Seen:
@@ -105,10 +105,9 @@ def _identify(error: BaseException, fresh: bool = False) -> _Seen:
 
 
 def _message(error: BaseException) -> str:
-    try:
+    with suppress_ours(Exception):
         return str(error)
-    except Exception:
-        return ""
+    return ""
 
 
 def _raised_at(error: BaseException) -> Stack:

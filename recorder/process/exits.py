@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from .. import session
@@ -12,6 +13,8 @@ from ..format.cluster import from_tf_config
 from ..format.definitions import Stack
 from ..stacks import frames
 from . import errors, monitor
+
+before_exit: list[Callable[[], None]] = []  # last chances to record
 
 _watching = False
 _advised = False
@@ -38,9 +41,11 @@ def watch_exits() -> None:
 
     @functools.wraps(real_hard_exit)
     def hard_exit(status: int) -> NoReturn:
-        _note_exit_request(status)
-        record_exit()
-        real_hard_exit(status)
+        try:
+            _note_exit_request(status)
+            record_exit()
+        finally:  # the real one leaves a signal handler no time to raise
+            real_hard_exit(status)
 
     hard_exit.__module__ = "os"  # where pickle will look for it
     vars(sys)["exit"], vars(os)["_exit"] = exit_, hard_exit
@@ -65,7 +70,7 @@ def record_uncaught(error: BaseException) -> str | None:
         return None
     _advised = True
     return (
-        f"this worker's trace is {recording.sink.path}. "
+        f"this worker's trace is {recording.path}. "
         f"To find the cause, run: tracediff {shlex.quote(session.directory)}"
     )
 
@@ -74,6 +79,8 @@ def record_uncaught(error: BaseException) -> str | None:
 def record_exit() -> None:
     if (recording := session.current) is None:
         return
+    for callback in before_exit:
+        callback()
     monitor.record_tf_config_change()
     # A SystemExit that was caught, with training going on after it, ended nothing.
     requested = _progress_at_request == recording.sink.progress
@@ -81,7 +88,12 @@ def record_exit() -> None:
     recording.write(exit={"status": _status if requested else 0, "stack": stack})
     recording.sink.seal()
     recording.sink.trim()
-    recording.locate()
+    recording.check()
+    if recording.spool and not recording.spool.close():
+        session.warn(
+            f"{session.directory} is not answering. The end of the trace follows when it does, "
+            "unless this job's processes are killed first."
+        )
 
 
 @session.guarded

@@ -43,7 +43,7 @@ class _Monitor:
         while not session.failed:
             until_full = self._compactor.room / _FASTEST_BYTES_PER_SECOND
             time.sleep(max(min(0.5, self._settings.stall_seconds / 4, until_full), 0.005))
-            self._recording.locate()
+            self._recording.check()
             self.record_tf_config_change()
             now = time.monotonic()
             if sink.progress != progress:

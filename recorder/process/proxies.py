@@ -3,6 +3,8 @@
 import ipaddress
 from collections.abc import Iterable, Mapping
 
+from ..stacks.interruptions import suppress_ours
+
 # gRPC reads the first of each that is set, in lower case only.
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
 _EXEMPTION_VARIABLES = ("no_grpc_proxy", "no_proxy")
@@ -22,7 +24,6 @@ def proxy_for(addresses: Iterable[str], environ: Mapping[str, str]) -> tuple[str
 def _exempts(entry: str, host: str) -> bool:
     if "/" not in entry:
         return host.endswith(entry)
-    try:
+    with suppress_ours(ValueError):
         return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
-    except ValueError:
-        return False
+    return False

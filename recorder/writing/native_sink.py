@@ -21,7 +21,7 @@ def library() -> ctypes.PyDLL | None:
     with suppress_ours(OSError):
         # PyDLL keeps the GIL. Winning it back from a busy thread would cost milliseconds.
         loaded = ctypes.PyDLL(os.path.join(os.path.dirname(__file__), "_probe.abi3.so"))
-        for name in ("td_now", "td_size", "td_progress", "td_event", "td_call"):
+        for name in ("td_now", "td_size", "td_progress", "td_event", "td_record", "td_call"):
             getattr(loaded, name).restype = ctypes.c_int64
         return loaded
     return None
@@ -61,6 +61,9 @@ class NativeSink:
 
     def event(self, body: bytes) -> int:
         return int(self._c.td_event(body, ctypes.c_int64(len(body))))
+
+    def record(self, kind: int, body: bytes) -> int:
+        return int(self._c.td_record(kind, body, ctypes.c_int64(len(body))))
 
     def call(self, slot: int, caller: int) -> int:
         return int(self._c.td_call(slot, caller))

@@ -4,13 +4,16 @@ import collections
 import errno
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import trace_pb2
 from ..format import wire
 from ..format.definitions import Frame, Label, Site, Stack
 from . import tracefile
 from .sink import Probe, Sink
+
+if TYPE_CHECKING:
+    from .spool import Spool
 
 _KEPT_EVENTS = 200
 
@@ -20,13 +23,26 @@ def text(value: object, limit: int = 1000) -> str:
     return str(value)[:limit].encode(errors="replace").decode()
 
 
+class _Table:
+    """The definitions of one kind. An id is a place in `entries`, from 1."""
+
+    def __init__(self) -> None:
+        self.ids: dict[Hashable, int] = {}  # of those that are in the trace
+        self.entries: list[tuple[Hashable, dict[str, Any]] | None] = []  # None once written
+        self.written = 0
+
+
 class Recording:
-    def __init__(self, sink: Sink, process: trace_pb2.Process) -> None:
+    def __init__(
+        self, sink: Sink, process: trace_pb2.Process, spool: "Spool | None" = None
+    ) -> None:
         self.sink = sink
+        self.spool = spool
         self.process = process
         self.training_thread = threading.get_ident()
         self._lock = threading.RLock()
         self._ids: dict[str, dict[Hashable, int]] = collections.defaultdict(dict)
+        self._tables: dict[str, _Table] = collections.defaultdict(_Table)
         self._definitions: list[tuple[int, bytes]] = []
         self._kept: collections.deque[tuple[int, bytes]] = collections.deque(maxlen=_KEPT_EVENTS)
         self.write(process=process)
@@ -43,6 +59,18 @@ class Recording:
     def give_up(self) -> None:
         self.sink.give_up()
 
+    @property
+    def path(self) -> str:
+        """Where the user finds the trace."""
+        return self.spool.destination if self.spool else self.sink.path
+
+    def check(self) -> None:
+        """Raises OSError if records are being lost. The probes cannot warn, so Python asks."""
+        if self.spool:
+            self.spool.check()
+        if self.sink.error or not self.spool:
+            self.locate()
+
     def locate(self) -> str:
         """Where the sink's file is now. Raises OSError if records no longer get there."""
         descriptor = self.sink.descriptor()
@@ -58,10 +86,10 @@ class Recording:
     def stack(self, stack: Stack) -> int:
         if not stack:
             return 0
-        return self._define("stack", stack, lambda: {"frames": [self._frame(f) for f in stack]})
+        return self.define("stack", stack, lambda: {"frames": [self._frame(f) for f in stack]})
 
     def caller(self, stack: Stack, function: str) -> int:
-        return self._define(
+        return self.define(
             "caller",
             (stack, function),
             lambda: {"stack": self.stack(stack), "function": text(function)},
@@ -75,18 +103,18 @@ class Recording:
         with self._lock:
             devices = self._ids["device"]
             device = devices.setdefault(site.device, len(devices))
-        return Probe(self._define("site", site, fields), slot, device)
+        return Probe(self.define("site", site, fields), slot, device)
 
     def blind_spot(self, what: str, stack: Stack = ()) -> None:
         with self._lock:
             seen = self._ids["blind_spot"]
             if what not in seen:
-                seen[what] = len(seen)
                 spot = {"what": text(what), "stack": self.stack(stack)}
                 self._definitions.append(self._write_copy({"blind_spot": spot}))
+                seen[what] = len(seen)
 
     def _frame(self, frame: Frame) -> int:
-        return self._define(
+        return self.define(
             "frame",
             frame,
             lambda: {
@@ -102,7 +130,7 @@ class Recording:
     def _label(self, label: Label) -> int:
         if not label.purpose:
             return 0
-        return self._define(
+        return self.define(
             "label",
             label,
             lambda: {
@@ -111,15 +139,24 @@ class Recording:
             },
         )
 
-    def _define(self, kind: str, value: Hashable, fields: Callable[[], dict[str, Any]]) -> int:
-        ids = self._ids[kind]
-        with self._lock:
-            number = ids.get(value)
-            if number is None:
-                number = len(ids) + 1
-                self._definitions.append(self._write_copy({kind: {"id": number, **fields()}}))
-                ids[value] = number
-            return number
+    def define(self, kind: str, value: Hashable, fields: Callable[[], dict[str, Any]]) -> int:
+        """The id of `value`, written on first use as an event of `kind` with these `fields`."""
+        table = self._tables[kind]
+        if value not in table.ids:
+            with self._lock:
+                if value not in table.ids:
+                    table.entries.append((value, fields()))
+                    self._write_entries(kind, table)
+        return table.ids[value]
+
+    def _write_entries(self, kind: str, table: _Table) -> None:
+        """A signal handler that raises or defines in here costs at most a repeated definition."""
+        while (index := table.written) < len(table.entries):
+            if entry := table.entries[index]:
+                self._definitions.append(self._write_copy({kind: {"id": index + 1, **entry[1]}}))
+                table.ids.setdefault(entry[0], index + 1)
+                table.entries[index] = None
+            table.written = index + 1
 
     def _write_copy(self, event: dict[str, Any]) -> tuple[int, bytes]:
         body = trace_pb2.Event(**event).SerializeToString()

@@ -46,6 +46,9 @@ class Sink(Protocol):
     def error(self) -> int: ...
     def now(self) -> int: ...
     def event(self, body: bytes) -> int: ...
+    def record(self, kind: int, body: bytes) -> int:
+        """One record of the columns in Trace's field `kind`, which gets a seq and no time."""
+
     def call(self, slot: int, caller: int) -> int: ...
     def set_slot(self, slot: int, call: int) -> None: ...
     def begin(self, probe: Probe, keys: Keys, dims: Sequence[int]) -> Ticket: ...
@@ -116,8 +119,11 @@ class PythonSink:
     def event(self, body: bytes) -> int:
         return self._append(lambda seq: wire.record(wire.EVENTS, body, seq, self.now()))
 
+    def record(self, kind: int, body: bytes) -> int:
+        return self._append(lambda seq: wire.record(kind, body, seq))
+
     def call(self, slot: int, caller: int) -> int:
-        call = self._append(lambda seq: wire.record(wire.CALLS, wire.field(1, caller), seq))
+        call = self.record(wire.CALLS, wire.field(1, caller))
         if slot:
             self.set_slot(slot, call)
         return call

@@ -124,12 +124,17 @@ int64_t td_event(const uint8_t *body, int64_t length) {
   return seq;
 }
 
-int64_t td_call(int slot, int caller) {
-  uint8_t body[11];
+int64_t td_record(int field, const uint8_t *body, int64_t length) {
   lock();
   trace.last_record_us = td_now();
-  int64_t seq = write_record(CALLS, body, put_field(body, 1, caller) - body, -1);
+  int64_t seq = write_record(field, body, length, -1);
   unlock();
+  return seq;
+}
+
+int64_t td_call(int slot, int caller) {
+  uint8_t body[11];
+  int64_t seq = td_record(CALLS, body, put_field(body, 1, caller) - body);
   if (slot) td_set_slot(slot, seq);
   return seq;
 }

@@ -15,4 +15,9 @@ void td_begin(int site, int slot, int device, int group_size, int group_key, int
 void td_end(const td_ticket *ticket);
 void td_set_slot(int slot, int64_t call);
 
+/* Each frames `body` as one record and returns its seq. An event also gets the time.
+ * `field` is a field of Trace below 16, whose message has `seq` as field 15. */
+int64_t td_event(const uint8_t *body, int64_t length);
+int64_t td_record(int field, const uint8_t *body, int64_t length);
+
 #endif

@@ -14,7 +14,7 @@
 enum { MOST_WAIT_MS = 1000, POLL_MS = 5 };
 static char hurry_path[PATH_MAX];
 
-/* As Spool.flush in spool.py: the shipper removes the file once it has shipped everything. */
+/* As Spool.close in spool.py: the shipper removes the file once it has shipped everything. */
 void wait_for_shipper(void) {
   int fd = *hurry_path ? open(hurry_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
   if (fd < 0) return;

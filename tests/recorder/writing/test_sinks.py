@@ -30,6 +30,8 @@ def exercise(sink):
             begun.append(sink.begin(probe, keys, dims if turn % 5000 else [7] * 254))
         elif roll < 0.9 and begun:
             sink.end(begun.pop(chance.randrange(len(begun))))
+        elif roll < 0.91:
+            sink.record(15, b"\\x08\\x01" * chance.randrange(99))
         elif roll < 0.98:
             sink.call(chance.randrange(3), chance.randrange(1, 999))
         elif roll < 0.999:
