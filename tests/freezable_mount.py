@@ -2,8 +2,8 @@
 
     unshare -rm python freezable_mount.py BACKING MOUNT_POINT FREEZE_FILE COMMAND...
 
-The mount shows the flat folder BACKING, and lasts until standard input closes. The kernel's protocol
-is spoken directly (linux/fuse.h), so that the tests need no libfuse.
+The mount shows the flat folder BACKING, and lasts until standard input closes. The kernel's
+protocol is spoken directly (linux/fuse.h), so that the tests need no libfuse.
 """
 
 import ctypes
