@@ -159,7 +159,8 @@ class _Events:
         self.process = self.process or model.Process(
             *(m.rank, m.host, m.pid, m.parent_pid, m.start_unix_us, m.job_id, m.probe),
             *(dict(sorted(m.versions.items())), dict(sorted(m.settings.items()))),
-            *(self._cluster(m.startup_cluster), self._cluster(m.cluster), m.spooled),
+            *(self._cluster(m.startup_cluster), self._cluster(m.cluster)),
+            spooled=m.spooled,
         )
 
     def _frame(self, m: Any, at: tuple[int, int]) -> None:
