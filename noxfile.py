@@ -6,7 +6,7 @@ nox -s tensorflow    nox -s "tensorflow(version='2.15')"    nox -s ray    nox -s
 import nox
 
 _KEPT = "import google.protobuf as p, numpy as n; print(p.__version__, n.__version__)"
-_REAL_JOBS = [f"tests/integration/test_{name}.py" for name in ("graphs", "processes", "jobs")]
+_REAL_JOBS = ["tests/recorder", "tests/integration/test_jobs.py"]
 
 
 @nox.session

@@ -1,4 +1,4 @@
-"""Real recording processes without TensorFlow: the test's own code drives the sink."""
+"""Real recording processes. Most need no TensorFlow, as the test's own code drives the sink."""
 
 import contextlib
 import sys
@@ -10,6 +10,12 @@ from real import background, environment, python
 from tracediff.analyzer import load
 
 SINKS = pytest.mark.parametrize("probe", ["c", "python"])
+REDUCE = """
+import tensorflow as tf
+def reduce(key):
+    return tf.raw_ops.CollectiveReduceV2(input=tf.ones(2), group_size=1, group_key=1,
+        instance_key=key, ordering_token=[], merge_op="Add", final_op="Id")
+"""
 _OPEN = """
 import faulthandler, itertools, os, resource, signal, sys, time
 from tracediff.recorder import session

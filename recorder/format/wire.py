@@ -44,7 +44,7 @@ def record(kind: int, body: bytes, seq: int, time_us: int | None = None) -> byte
     if time_us is not None:
         body += field(TIME_US, time_us)
     body += field(SEQ, seq)
-    return bytes([kind << 3 | 2]) + varint(len(body)) + body
+    return varint(kind << 3 | 2) + varint(len(body)) + body
 
 
 def sync(crc: int, last_seq: int) -> bytes:

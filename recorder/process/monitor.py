@@ -40,7 +40,7 @@ class _Monitor:
         progress = sink.progress
         active_at = beat_at = time.monotonic()
         stall_after = self._settings.stall_seconds
-        while not session.failed:
+        while not session.failed and _monitor is self:
             until_full = self._compactor.room / _FASTEST_BYTES_PER_SECOND
             time.sleep(max(min(0.5, self._settings.stall_seconds / 4, until_full), 0.005))
             self._recording.check()

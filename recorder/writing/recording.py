@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .. import trace_pb2
 from ..format import wire
 from ..format.definitions import Frame, Label, Site, Stack
+from ..stacks.interruptions import suppress_ours
 from . import tracefile
 from .sink import Probe, Sink
 
@@ -73,6 +74,11 @@ class Recording:
 
     def locate(self) -> str:
         """Where the sink's file is now. Raises OSError if records no longer get there."""
+        with suppress_ours(FileNotFoundError):  # a compaction may be replacing it just now
+            return self._locate()
+        return self._locate()
+
+    def _locate(self) -> str:
         descriptor = self.sink.descriptor()
         if descriptor < 0:
             raise tracefile.failure(self.sink.error or errno.EBADF)

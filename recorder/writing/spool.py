@@ -18,7 +18,14 @@ from . import mounts, shipper, tracefile
 
 EXIT_WAIT_SECONDS = 5.0
 _PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-_START = "import sys; sys.path[0] = sys.argv.pop(1); import recorder.writing.shipper as s; s.main()"
+# Without `site`, which is slow and would start a recorder. So it is told where this package is.
+_START = """
+import sys, types
+sys.modules["tracediff"] = package = types.ModuleType("tracediff")
+package.__path__ = [sys.argv.pop(1)]
+from tracediff.recorder.writing.shipper import main
+main()
+"""
 
 
 def local_folder() -> str:

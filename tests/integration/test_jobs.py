@@ -70,8 +70,9 @@ def test_watch_reports_a_live_hang_which_stays_one_after_a_kill(tmp_path):
     with real.workers(EXAMPLES / "stuck_in_input.py", tmp_path) as job:
         report_when(tmp_path, lambda report: "which is at" in report.summary)
         watched = subprocess.run([*TRACEDIFF, "watch", tmp_path, "--json"], capture_output=True)
-        for worker in job:
-            worker.kill()
+        for number in (signal.SIGSTOP, signal.SIGKILL):  # so that none sees another die
+            for worker in job:
+                worker.send_signal(number)
     assert (watched.returncode, json.loads(watched.stdout)["verdict"]) == (1, "stalled")
     assert_is_right("stuck_in_input", load(tmp_path).diagnose())
 
@@ -171,7 +172,8 @@ def test_doctor_records_a_trial_and_names_each_problem(tmp_path):
     )
     outcomes = {line.split()[1]: line.split()[0] for line in done.stdout.splitlines()}
     assert done.returncode == 1
-    assert outcomes == dict.fromkeys(("hook", "TensorFlow", "probe", "folder"), "ok") | {
+    assert "direct mode" in done.stdout or "spool mode, as the folder is on" in done.stdout
+    assert outcomes == dict.fromkeys(("hook", "TensorFlow", "probe", "folder", "storage"), "ok") | {
         "TF_CONFIG": "problem",
         "proxy": "problem",
     }

@@ -198,7 +198,6 @@ void sink_record_ending(int signal, int status) {
       file_trim();
       if (signal || status) write_record(EVENTS, exit_event, exit_event[1] + 2, td_now());
       seal();
-      if (signal) file_stop(); /* other threads run on for a moment, and may be cut short */
       pthread_mutex_unlock(&mutex);
       return wait_for_shipper();
     }

@@ -40,3 +40,17 @@ def test_a_handler_that_raises_or_records_leaves_a_whole_trace(tmp_path, probe, 
     lines = {r.instance_key: r.origin.stack[-1].line for r in only_trace(tmp_path).collectives}
     assert (times_heard, error) == (heard, 0) and set(finished) <= set(lines)
     assert all(key == line for key, line in lines.items())
+
+
+def test_an_opening_that_is_interrupted_leaves_one_trace(tmp_path):
+    before = """
+    from tracediff.recorder.process import exits
+    watch_exits, exits.watch_exits = exits.watch_exits, lambda: signal.raise_signal(signal.SIGINT)
+    try:
+        session.recording()
+    except KeyboardInterrupt:
+        exits.watch_exits = watch_exits
+    """
+    assert drive(tmp_path, "reduce(3)", before).stderr == ""
+    assert [file.name for file in tmp_path.iterdir()] == ["rank0.pb"]
+    assert len(only_trace(tmp_path).collectives) == 3

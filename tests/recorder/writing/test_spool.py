@@ -9,7 +9,7 @@ from pathlib import Path
 import freezable_mount
 import pytest
 from driven import SINKS, drive, driving, keys_of, only_trace, script, warnings
-from real import background, environment, wait_until
+from real import TRACEDIFF, background, environment, python, wait_until
 
 from tracediff.analyzer import InputError, load
 from tracediff.recorder import trace_pb2
@@ -129,8 +129,11 @@ def test_the_shipper_is_no_child_of_the_job(traces, spooled):
     assert drive(traces, code, **spooled).stdout == "none\n"
 
 
-@pytest.mark.parametrize("trouble", ["unwritable", "deleted", "no shipper"])
-def test_trouble_with_shipping_costs_one_warning(traces, spooled, trouble):
+@pytest.mark.parametrize(
+    ("trouble", "reason"),
+    [("unwritable", "File exists"), ("deleted", "was deleted"), ("no shipper", "has ended")],
+)
+def test_trouble_with_shipping_costs_one_warning(traces, spooled, trouble, reason):
     before, code = "", "reduce_until(lambda: session.failed); time.sleep(0.1)"
     if trouble == "unwritable":
         traces.touch()
@@ -140,7 +143,8 @@ def test_trouble_with_shipping_costs_one_warning(traces, spooled, trouble):
     else:
         before = "sys.executable = '/bin/false'"
     done = drive(traces, code, before, **spooled)
-    assert (done.returncode, len(warnings(done))) == (0, 1), done.stderr
+    (warning,) = warnings(done)
+    assert done.returncode == 0 and reason in warning
 
 
 def test_a_spool_whose_shipper_was_killed_is_removed_by_the_next(traces, spooled):
@@ -171,3 +175,10 @@ def test_the_mode_follows_from_the_table_of_mounts(tmp_path, path, kind):
     lines = [f"2 1 0:9 / {tmp_path}/{at} rw shared:1 - {t} server rw" for at, t in mounts.items()]
     (tmp_path / "table").write_text("\n".join(["1 0 8:1 / / rw - ext4 /dev/sda1 rw", *lines]))
     assert remote_file_system(str(tmp_path / path), str(tmp_path / "table")) == kind
+
+
+@pytest.mark.parametrize(("value", "mode"), [("1", "spool mode"), ("0", "direct mode")])
+def test_doctor_names_the_mode(tmp_path, value, mode):
+    (tmp_path / "tensorflow.py").write_text("raise ImportError")  # spares the trial its 7 seconds
+    done = python(*TRACEDIFF[1:], "doctor", folder=tmp_path, cwd=tmp_path, TRACEDIFF_SPOOL=value)
+    assert f"storage     {mode}" in done.stdout

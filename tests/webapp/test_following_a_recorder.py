@@ -1,0 +1,29 @@
+"""Uploading a trace that a real process is filling."""
+
+import subprocess
+
+import pytest
+from driven import driving, only_trace
+from real import dashboard
+
+from tracediff.webapp.client import Uploader
+
+
+def test_each_send_brings_the_new_records_and_no_zeros(tmp_path):
+    code = "while True: reduce(3); print(flush=True); input() and sys.exit()"
+    options = {"stdin": subprocess.PIPE}
+    with (
+        dashboard(tmp_path / "data") as url,
+        driving(tmp_path / "traces", code, options=options) as job,
+    ):
+        uploader = Uploader(url, "live", None)
+        for count, answer in (3, ""), (6, ""), (9, "stop"):
+            job.stdout.readline()
+            uploader.send([str(tmp_path / "traces")], pytest.fail, growing=True)
+            (stored,) = (tmp_path / "data").rglob("*.pb")
+            assert len(only_trace(stored).collectives) == count and stored.read_bytes()[-1]
+            print(answer, file=job.stdin, flush=True)
+        job.wait()
+        uploader.send([str(tmp_path / "traces")], pytest.fail, growing=True)
+    assert stored.read_bytes() == (tmp_path / "traces" / "rank0.pb").read_bytes()
+    assert uploader.traces_sent == 1  # the rest were appends
