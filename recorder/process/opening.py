@@ -12,7 +12,6 @@ from . import exits, monitor
 from .identity import describe_process
 from .settings import Settings, read_settings
 
-
 # By pid. When a signal handler raises in the middle of opening, the next try goes on with this.
 _created: dict[int, Recording] = {}
 

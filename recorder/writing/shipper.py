@@ -98,9 +98,10 @@ class _Copy:
 
     def give_up(self) -> None:
         self._is_marked = True
-        tracefile.mark_gave_up(self._descriptor)
-        with contextlib.suppress(OSError):
-            os.fsync(self._descriptor)
+        if self._descriptor >= 0:
+            tracefile.mark_gave_up(self._descriptor)
+            with contextlib.suppress(OSError):
+                os.fsync(self._descriptor)
 
     def _compacted_source(self) -> io.FileIO | None:
         if not tracefile.status_if_same(self._source_path, os.fstat(self._source.fileno())):
