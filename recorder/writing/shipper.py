@@ -41,7 +41,7 @@ def main() -> None:
 
 def remove_if_abandoned(spool: str) -> bool:
     """A spool's shipper holds a lock on it."""
-    is_abandoned = not os.path.isdir(spool)
+    is_abandoned = not os.access(spool, os.F_OK)
     with suppress_ours(OSError):
         descriptor = os.open(spool, os.O_RDONLY | os.O_NOFOLLOW | os.O_DIRECTORY)
         try:

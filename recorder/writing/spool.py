@@ -66,7 +66,7 @@ class Spool:
         self.check()
         os.close(os.open(self.hurry_path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
         deadline = time.monotonic() + EXIT_WAIT_SECONDS
-        while os.path.exists(self.hurry_path):
+        while os.access(self.hurry_path, os.F_OK):  # os.path.exists would swallow a TimeoutError
             if time.monotonic() > deadline:
                 return False
             time.sleep(0.005)

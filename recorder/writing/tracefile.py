@@ -16,7 +16,8 @@ _HIGH_DESCRIPTOR = 700
 
 def create(directory: str, stem: str, pid: int | None = None) -> tuple[int, str]:
     """Open `stem.pb`, or a name with the pid when that is taken. Nothing is overwritten."""
-    os.makedirs(directory, exist_ok=True)
+    if not os.access(directory, os.F_OK):  # or makedirs would swallow a handler's TimeoutError
+        os.makedirs(directory, exist_ok=True)
     pid = pid or os.getpid()
     # Containers restart with the same pid.
     suffixes = itertools.chain(["", f".{pid}"], (f".{pid}.{n}" for n in itertools.count(2)))

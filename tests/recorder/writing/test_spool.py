@@ -131,7 +131,7 @@ def test_the_shipper_is_no_child_of_the_job(traces, spooled):
 
 @pytest.mark.parametrize(
     ("trouble", "reason"),
-    [("unwritable", "File exists"), ("deleted", "was deleted"), ("no shipper", "has ended")],
+    [("unwritable", "Not a directory"), ("deleted", "was deleted"), ("no shipper", "has ended")],
 )
 def test_trouble_with_shipping_costs_one_warning(traces, spooled, trouble, reason):
     before, code = "", "reduce_until(lambda: session.failed); time.sleep(0.1)"
