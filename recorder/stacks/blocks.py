@@ -1,78 +1,130 @@
 """The loops and conditions around a source line.
 
 They tell a rank that left a loop early from one that took a detour inside it, when the job died
-before its next collective could. Indentation is enough, and far cheaper than parsing Keras.
+before its next collective could. Only the function that holds the line is parsed, where that works.
 """
 
+import ast
+import contextlib
+import functools
 import re
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from ..format.definitions import Block
+from .interruptions import suppress_ours
+from .outline import Context, Outline
 
-_KEYWORD = re.compile(r"(?:async\s+)?(for|while|if|elif|else|except|case|def|class)\b")
-_LEAVES = re.compile(r"(return|continue)\b")
-_STRING_OR_COMMENT = re.compile(r"\"[^\"]*\"|'[^']*'|#.*")
-_LONGEST_STATEMENT = 30
-_LOOPS = ("for", "while")
+_DEF = re.compile(r"\s*(?:async\s+)?def\s+(\w+)")
+_LOOP = re.compile(r"\b(?:for|while)\s")
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_FILE = "<tracediff outline>"
+_IGNORE_OUR_WARNINGS = ("ignore", None, Warning, re.compile(_FILE), 0)
 
 
-def enclosing_blocks(lines: Sequence[str], number: int) -> tuple[Block, ...]:
-    """Outermost first, within the function that holds line `number`."""
+def enclosing_blocks(
+    lines: Sequence[str], number: int, function: str, column: int | None = None
+) -> tuple[Block, ...]:
+    """Outermost first, within `function`. Without a column, those around all the line's calls."""
+    outline = _outline_around(lines, number, function)
+    if outline is None:
+        return ()
+    if column is not None:
+        contexts = [outline.context_at((number, column))]
+    else:
+        contexts = _contexts_of_calls(outline, number, function)
+        contexts = contexts or [outline.context_at((number, _indent(lines[number - 1])))]
+    in_own_frame = function in _COMPREHENSIONS
+    first, *others = (c.blocks[c.outside_comprehension if in_own_frame else 0 :] for c in contexts)
+    return tuple(block for block in first if all(block in blocks for blocks in others))
+
+
+def enclosing_loops(lines: Sequence[str], number: int, function: str) -> tuple[Block, ...]:
+    """For a framework's functions, most of which have no loop and so need no parsing."""
+    span = _function_span(lines, number, function)
+    if function == "<module>" or (span and not any(map(_LOOP.search, lines[span.start : number]))):
+        return ()
+    return tuple(block for block in enclosing_blocks(lines, number, function) if block.is_loop)
+
+
+def depends_on_column(lines: Sequence[str], number: int, function: str) -> bool:
+    """Whether parts of the line run under different conditions, as in `if is_chief: save()`."""
+    outline = _outline_around(lines, number, function)
+    if outline is None:
+        return False
     own = lines[number - 1]
-    blocks = [_block(lines, number, is_loop=True)] if _keyword(own) in _LOOPS else []
-    depth = _indent(own)
-    in_else = leaves = False
-    for above in range(number - 1, 0, -1):
-        line = lines[above - 1]
-        code = line.strip()
-        if not code or code[0] in "#)]}":
-            continue
-        indent, keyword = _indent(line), _keyword(line)
-        if indent > depth:
-            leaves = leaves or bool(_LEAVES.match(code))
-            continue
-        if indent < depth:
-            if keyword in ("def", "class"):
-                break
-            depth, in_else = indent, keyword == "else"
-            if keyword and not in_else:
-                blocks.append(_block(lines, above, is_loop=keyword in _LOOPS))
-        elif keyword in ("if", "elif") and (in_else or (leaves and depth)):
-            prefix = "else of " if in_else else "past "
-            blocks.append(_block(lines, above, is_loop=False, prefix=prefix))
-            in_else = False
-        leaves = False
-        if depth == 0 and not in_else:
-            break
-    return tuple(reversed(blocks))
+    columns = {
+        column
+        for region in outline.regions
+        for line, column in (region.start, region.end)
+        if line == number and own.encode()[column:].strip()[:1] not in (b"", b"#")
+    }
+    return len({outline.context_at((number, c)) for c in {_indent(own), *columns}}) > 1
 
 
-def statement_start(lines: Sequence[str], number: int) -> int:
+def statement_start(lines: Sequence[str], number: int, function: str) -> int:
     """The first line of the statement that line `number` is part of."""
-    start, deepest, unclosed = number, 0, 0
-    for above in range(min(number, len(lines) + 1) - 1, max(number - _LONGEST_STATEMENT, 0), -1):
-        if _keyword(lines[above - 1]) in ("def", "class"):
-            break
-        code = _STRING_OR_COMMENT.sub("", lines[above - 1])
-        unclosed += sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
-        if unclosed > deepest:
-            start, deepest = above, unclosed
-    return start
+    outline = _outline_around(lines, number, function) if 0 < number <= len(lines) else None
+    statements = outline.statements if outline else ()
+    return next((statement.start for statement in statements if number in statement), number)
 
 
-def _block(lines: Sequence[str], number: int, is_loop: bool, prefix: str = "") -> Block:
-    header = lines[number - 1].strip()
-    for line in lines[number : number + 4]:
-        if header.count("(") <= header.count(")"):
-            break
-        header += " " + line.strip()
-    return Block(number, prefix + header.split("  #")[0].rstrip(": ")[:160], is_loop)
+def _contexts_of_calls(outline: Outline, number: int, function: str) -> list[Context]:
+    # AutoGraph gives only a statement's first line, so that stands for all of its lines.
+    own = next((lines for lines in outline.statements if lines.start == number), (number,))
+    contexts = (outline.context_at(point) for point in outline.calls if point[0] in own)
+    return [context for context in contexts if context.in_lambda == (function == "<lambda>")]
+
+
+def _outline_around(lines: Sequence[str], number: int, function: str) -> Outline | None:
+    if span := _function_span(lines, number, function):
+        # The added line lets the function keep its indentation, and so its columns.
+        opening = "class _:\n" if _indent(lines[span.start]) else "\n"
+        if outline := _outline((opening, *lines[span]), span.start - 1):
+            return outline
+    return _outline(tuple(lines), 0)
+
+
+def _function_span(lines: Sequence[str], number: int, function: str) -> slice | None:
+    """A guess from indentation. Where a string misleads it, what it gives does not parse."""
+    if function == "<module>":
+        return None
+    depth = _indent(lines[number - 1]) + 1
+    for start in range(number - 1, -1, -1):
+        if _is_code(lines[start]) and _indent(lines[start]) < depth:
+            depth, found = _indent(lines[start]), _DEF.match(lines[start])
+            if found and (found[1] == function or function.startswith("<")):
+                below = (index for index in range(number, len(lines)) if _is_code(lines[index]))
+                return slice(start, next((i for i in below if _indent(lines[i]) <= depth), None))
+            if depth == 0:
+                break
+    return None
+
+
+@functools.lru_cache(maxsize=32)
+def _outline(lines: tuple[str, ...], offset: int) -> Outline | None:
+    # The file was edited, or is not Python. SystemError is a race in Python 3.11's parser.
+    with suppress_ours(SyntaxError, ValueError, RecursionError, MemoryError, SystemError):
+        return Outline(_parse_quietly("".join(lines)), lines, offset)
+    return None
+
+
+def _parse_quietly(source: str) -> ast.AST:
+    """catch_warnings would mute other threads, and make the job's one-time warnings repeat."""
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE_OUR_WARNINGS)
+    try:
+        return ast.parse(source, _FILE)
+    finally:
+        with contextlib.suppress(ValueError):  # another thread has reset them
+            filters.remove(_IGNORE_OUR_WARNINGS)
+
+
+def _is_code(line: str) -> bool:
+    """Whether its indentation means something."""
+    return line.lstrip()[:1] not in ("", "#", ")", "]", "}")
 
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
-
-
-def _keyword(line: str) -> str:
-    found = _KEYWORD.match(line.lstrip())
-    return found[1] if found else ""

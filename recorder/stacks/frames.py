@@ -1,14 +1,15 @@
 """Turning Python's frames into a stack that reads without the code."""
 
 import functools
-import linecache
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
 from types import FrameType
 
 from ..format.definitions import Frame, Owner, Stack
-from .blocks import enclosing_blocks, statement_start
+from . import blocks
+from .sources import lines_of
 
 Position = tuple[str, int, str]  # file, line, function
 
@@ -41,14 +42,18 @@ def walk(frame: FrameType | None) -> Iterator[FrameType]:
 
 def describe(frames: Iterable[FrameType], whole: bool = False) -> Stack:
     """`frames` come innermost first. Unless `whole`, only what tells collectives apart is kept."""
-    positions = ((f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name) for f in frames)
-    return describe_positions(positions, whole)
+    places = (((f.f_code.co_filename, f.f_lineno or 0, f.f_code.co_name), f) for f in frames)
+    return _describe(places, whole)
 
 
 def describe_positions(positions: Iterable[Position], whole: bool = False) -> Stack:
+    return _describe(zip(positions, itertools.repeat(None)), whole)
+
+
+def _describe(places: Iterable[tuple[Position, FrameType | None]], whole: bool) -> Stack:
     stack: list[Frame] = []
     inside_block_of = ""
-    for file, line, function in positions:
+    for (file, line, function), live in places:
         if _GENERATED in file:
             origin = source_maps.get(file, {}).get(line)
             # AutoGraph makes a function of each `if` and loop. Its innermost line stands for all.
@@ -57,10 +62,13 @@ def describe_positions(positions: Iterable[Position], whole: bool = False) -> St
             inside_block_of = file if is_block else ""
             if origin is None or repeated:
                 continue
-            file, line, function = _at_statement_start(origin)
-        short_file, owner, is_plumbing = _classify(file)
+            (file, line, function), live = _at_statement_start(origin), None
+        short_file, _, is_plumbing = _classify(file)
         if short_file and (whole or not is_plumbing):
-            stack.append(_frame(file, short_file, line, function, owner))
+            frame, depends_on_column = _frame(file, line, function, None)
+            if depends_on_column and live is not None:
+                frame, _ = _frame(file, line, function, _column(live, line))
+            stack.append(frame)
             if len(stack) == _DEEPEST:
                 break
     return tuple(reversed(stack))
@@ -70,16 +78,16 @@ def describe_positions(positions: Iterable[Position], whole: bool = False) -> St
 def _at_statement_start(origin: Position) -> Position:
     """AutoGraph maps a statement of several lines to whichever starts furthest to the left."""
     file, line, function = origin
-    return (
-        origin if function == "<lambda>" else (file, statement_start(_lines(file), line), function)
-    )
+    if function == "<lambda>":
+        return origin
+    return file, blocks.statement_start(lines_of(file), line, function), function
 
 
-def _lines(file: str) -> list[str]:
-    try:
-        return linecache.getlines(file)
-    except Exception:  # an undecodable file, or a loader that misbehaves
-        return []
+def _column(frame: FrameType, line: int) -> int | None:
+    """Where on its line the frame is, which Python knows from 3.11 on."""
+    positions: Iterable[tuple[int | None, ...]] = getattr(frame.f_code, "co_positions", tuple)()
+    current = next(itertools.islice(positions, max(frame.f_lasti, 0) // 2, None), None)
+    return current[2] if current and current[0] == line else None  # another thread's may have moved
 
 
 @functools.lru_cache(maxsize=4096)
@@ -97,11 +105,14 @@ def _classify(file: str) -> tuple[str, Owner, bool]:
 
 
 @functools.lru_cache(maxsize=16384)
-def _frame(file: str, short_file: str, line: int, function: str, owner: Owner) -> Frame:
-    lines = _lines(file)
+def _frame(file: str, line: int, function: str, column: int | None) -> tuple[Frame, bool]:
+    """The frame, and whether its column would say more about its blocks."""
+    short_file, owner, _ = _classify(file)
+    lines = lines_of(file)
     if not 0 < line <= len(lines):
-        return Frame(short_file, line, function, "", owner)
-    blocks = enclosing_blocks(lines, line)
+        return Frame(short_file, line, function, "", owner), False
+    frame = Frame(short_file, line, function, lines[line - 1].strip()[:200], owner)
     if owner == Owner.FRAMEWORK:
-        blocks = tuple(block for block in blocks if block.is_loop)
-    return Frame(short_file, line, function, lines[line - 1].strip()[:200], owner, blocks)
+        return frame._replace(blocks=blocks.enclosing_loops(lines, line, function)), False
+    around = blocks.enclosing_blocks(lines, line, function, column)
+    return frame._replace(blocks=around), blocks.depends_on_column(lines, line, function)
