@@ -218,6 +218,9 @@ class Event(google.protobuf.message.Message):
     STALL_FIELD_NUMBER: builtins.int
     BLIND_SPOT_FIELD_NUMBER: builtins.int
     DROPPED_FIELD_NUMBER: builtins.int
+    CODE_FIELD_NUMBER: builtins.int
+    SHARDING_FIELD_NUMBER: builtins.int
+    KERAS_LOOP_FIELD_NUMBER: builtins.int
     TIME_US_FIELD_NUMBER: builtins.int
     SEQ_FIELD_NUMBER: builtins.int
     @property
@@ -252,6 +255,12 @@ class Event(google.protobuf.message.Message):
     def blind_spot(self) -> global___BlindSpot: ...
     @property
     def dropped(self) -> global___Dropped: ...
+    @property
+    def code(self) -> global___Code: ...
+    @property
+    def sharding(self) -> global___Sharding: ...
+    @property
+    def keras_loop(self) -> global___KerasLoop: ...
     time_us: builtins.int
     seq: builtins.int
     def __init__(
@@ -273,12 +282,15 @@ class Event(google.protobuf.message.Message):
         stall: global___Stall | None = ...,
         blind_spot: global___BlindSpot | None = ...,
         dropped: global___Dropped | None = ...,
+        code: global___Code | None = ...,
+        sharding: global___Sharding | None = ...,
+        keras_loop: global___KerasLoop | None = ...,
         time_us: builtins.int = ...,
         seq: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["blind_spot", b"blind_spot", "caller", b"caller", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "kind", b"kind", "label", b"label", "process", b"process", "restore", b"restore", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "tf_config_changed", b"tf_config_changed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["blind_spot", b"blind_spot", "caller", b"caller", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "kind", b"kind", "label", b"label", "process", b"process", "restore", b"restore", "seq", b"seq", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "tf_config_changed", b"tf_config_changed", "time_us", b"time_us"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["heartbeat", "exit", "process", "frame", "stack", "label", "site", "caller", "strategy", "strategy_ready", "tf_config_changed", "restore", "error", "stall", "blind_spot", "dropped"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "process", b"process", "restore", b"restore", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "tf_config_changed", b"tf_config_changed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "process", b"process", "restore", b"restore", "seq", b"seq", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "tf_config_changed", b"tf_config_changed", "time_us", b"time_us"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["heartbeat", "exit", "process", "frame", "stack", "label", "site", "caller", "strategy", "strategy_ready", "tf_config_changed", "restore", "error", "stall", "blind_spot", "dropped", "code", "sharding", "keras_loop"] | None: ...
 
 global___Event = Event
 
@@ -711,6 +723,211 @@ class StrategyReady(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["devices", b"devices", "joined", b"joined"]) -> None: ...
 
 global___StrategyReady = StrategyReady
+
+@typing_extensions.final
+class Code(google.protobuf.message.Message):
+    """Each adds to the earlier ones, as modules are imported and packages turn up in stacks."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Module(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: builtins.int
+        FILE_FIELD_NUMBER: builtins.int
+        HASH_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        file: builtins.str
+        hash: builtins.str
+        """of its lines, whatever ends them"""
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+            file: builtins.str = ...,
+            hash: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["file", b"file", "hash", b"hash", "name", b"name"]) -> None: ...
+
+    @typing_extensions.final
+    class PackagesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    MODULES_FIELD_NUMBER: builtins.int
+    ARGUMENTS_FIELD_NUMBER: builtins.int
+    PACKAGES_FIELD_NUMBER: builtins.int
+    @property
+    def modules(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Code.Module]: ...
+    @property
+    def arguments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Argument]: ...
+    @property
+    def packages(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """versions"""
+    def __init__(
+        self,
+        *,
+        modules: collections.abc.Iterable[global___Code.Module] | None = ...,
+        arguments: collections.abc.Iterable[global___Argument] | None = ...,
+        packages: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["arguments", b"arguments", "modules", b"modules", "packages", b"packages"]) -> None: ...
+
+global___Code = Code
+
+@typing_extensions.final
+class Argument(google.protobuf.message.Message):
+    """One value on the command line, or a flag that has none."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    NUMBER_FIELD_NUMBER: builtins.int
+    HASH_FIELD_NUMBER: builtins.int
+    IS_PATH_FIELD_NUMBER: builtins.int
+    RANKLESS_HASHES_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """its flag; empty for a positional value"""
+    number: builtins.str
+    """as typed, if the value is a number"""
+    hash: builtins.str
+    """of any other value"""
+    is_path: builtins.bool
+    @property
+    def rankless_hashes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """with this worker's own name or number taken out"""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        number: builtins.str = ...,
+        hash: builtins.str = ...,
+        is_path: builtins.bool = ...,
+        rankless_hashes: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["hash", b"hash", "is_path", b"is_path", "name", b"name", "number", b"number", "rankless_hashes", b"rankless_hashes"]) -> None: ...
+
+global___Argument = Argument
+
+@typing_extensions.final
+class Sharding(google.protobuf.message.Message):
+    """A dataset was sharded by element, after these shuffles."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Shuffle(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        STACK_FIELD_NUMBER: builtins.int
+        SEED_FIELD_NUMBER: builtins.int
+        stack: builtins.int
+        seed: builtins.str
+        """the global seed and the op's; empty when there is none"""
+        def __init__(
+            self,
+            *,
+            stack: builtins.int = ...,
+            seed: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["seed", b"seed", "stack", b"stack"]) -> None: ...
+
+    STACK_FIELD_NUMBER: builtins.int
+    SHARD_FIELD_NUMBER: builtins.int
+    AUTOMATIC_FIELD_NUMBER: builtins.int
+    SHUFFLES_FIELD_NUMBER: builtins.int
+    stack: builtins.int
+    shard: builtins.int
+    """which one this worker takes"""
+    automatic: builtins.bool
+    @property
+    def shuffles(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Sharding.Shuffle]: ...
+    def __init__(
+        self,
+        *,
+        stack: builtins.int = ...,
+        shard: builtins.int = ...,
+        automatic: builtins.bool = ...,
+        shuffles: collections.abc.Iterable[global___Sharding.Shuffle] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["automatic", b"automatic", "shard", b"shard", "shuffles", b"shuffles", "stack", b"stack"]) -> None: ...
+
+global___Sharding = Sharding
+
+@typing_extensions.final
+class KerasLoop(google.protobuf.message.Message):
+    """A call of Keras's fit, evaluate or predict, unless it is like the last one from its line."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Callback(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        @typing_extensions.final
+        class Hook(google.protobuf.message.Message):
+            DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+            FILE_FIELD_NUMBER: builtins.int
+            LINE_FIELD_NUMBER: builtins.int
+            FUNCTION_FIELD_NUMBER: builtins.int
+            file: builtins.str
+            line: builtins.int
+            """where the method begins"""
+            function: builtins.str
+            def __init__(
+                self,
+                *,
+                file: builtins.str = ...,
+                line: builtins.int = ...,
+                function: builtins.str = ...,
+            ) -> None: ...
+            def ClearField(self, field_name: typing_extensions.Literal["file", b"file", "function", b"function", "line", b"line"]) -> None: ...
+
+        NAME_FIELD_NUMBER: builtins.int
+        HOOKS_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        """of its class"""
+        @property
+        def hooks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___KerasLoop.Callback.Hook]: ...
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+            hooks: collections.abc.Iterable[global___KerasLoop.Callback.Hook] | None = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["hooks", b"hooks", "name", b"name"]) -> None: ...
+
+    STACK_FIELD_NUMBER: builtins.int
+    CALLBACKS_FIELD_NUMBER: builtins.int
+    OUTSIDE_SCOPE_FIELD_NUMBER: builtins.int
+    stack: builtins.int
+    @property
+    def callbacks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___KerasLoop.Callback]: ...
+    outside_scope: builtins.bool
+    """the model was created under no strategy"""
+    def __init__(
+        self,
+        *,
+        stack: builtins.int = ...,
+        callbacks: collections.abc.Iterable[global___KerasLoop.Callback] | None = ...,
+        outside_scope: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["callbacks", b"callbacks", "outside_scope", b"outside_scope", "stack", b"stack"]) -> None: ...
+
+global___KerasLoop = KerasLoop
 
 @typing_extensions.final
 class Restore(google.protobuf.message.Message):

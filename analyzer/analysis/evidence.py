@@ -5,7 +5,7 @@ import functools
 from ..model.job import Job
 from ..model.trace import Trace
 from ..tensorflow.known_errors import Symptom
-from . import symptoms
+from . import code, symptoms
 from .clocks import Clocks
 from .peers import Peers, compare_peers
 from .waiting import Wait
@@ -19,6 +19,10 @@ class Evidence:
     @functools.cached_property
     def peers(self) -> list[Peers]:
         return compare_peers(self.job.groups)
+
+    @functools.cached_property
+    def code_differences(self) -> list[code.Difference]:
+        return code.differences(self.traces)
 
     @functools.cached_property
     def clocks(self) -> Clocks:

@@ -10,6 +10,7 @@ from ...recorder.format.definitions import Site, Stack
 from ...recorder.format.wire import DEFAULT_STALL_SECONDS, SPOOL_LAG_SECONDS, heartbeat_interval
 from .catalog import Array
 from .collectives import Collectives
+from .setup import Setup
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class Trace:
     gave_up: bool
     damaged_at: int | None  # a byte offset; nothing after it was read
     cut: bool  # ends inside a record
+    setup: Setup
 
     @functools.cached_property
     def strategy(self) -> Strategy | None:

@@ -1,6 +1,7 @@
 """Reading one trace, at once or as it grows."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any, TypeVar
 
@@ -15,6 +16,7 @@ from ..model import trace as model
 from ..model.catalog import Catalog
 from . import framing, limits
 from .columns import Columns, Inconsistent
+from .setup import SetupEvents
 from .sources import UNPACKING_ERRORS
 
 T = TypeVar("T")
@@ -93,6 +95,7 @@ class TraceReader:
             gave_up=self._gave_up,
             damaged_at=framer.offset if framer.damaged else None,
             cut=bool(framer.leftover),
+            setup=events.setup.setup(),
         )
 
     def _blocks(self, stream: IO[bytes], advance: Callable[[int], None]) -> Iterator[bytes]:
@@ -140,6 +143,7 @@ class _Events:
         self.errors: list[model.Error] = []
         self.stalls: list[model.Stall] = []
         self.blind_spots: list[model.BlindSpot] = []
+        self.setup = SetupEvents(catalog, functools.partial(_stack_in, self._stacks))
         self.exit: model.Exit | None = None
         self.dropped: tuple[int, int] | None = None
         self.python_blocked = False
@@ -200,6 +204,15 @@ class _Events:
     def _tf_config_changed(self, m: Any, at: tuple[int, int]) -> None:
         self.tf_configs.append(self._cluster(m))
 
+    def _code(self, m: Any, at: tuple[int, int]) -> None:
+        self.setup.add_code(m)
+
+    def _sharding(self, m: Any, at: tuple[int, int]) -> None:
+        self.setup.add_sharding(m)
+
+    def _keras_loop(self, m: Any, at: tuple[int, int]) -> None:
+        self.setup.add_keras_loop(m, at[0])
+
     def _restore(self, m: Any, at: tuple[int, int]) -> None:
         self.restores.append(model.Restore(*at, self._stack_of(m), m.path, m.fingerprint))
 
@@ -235,7 +248,7 @@ class _Events:
             raise Inconsistent("a definition out of order")
 
     def _stack_of(self, m: Any) -> Stack:
-        return _defined(self._stacks, m.stack) if m.stack else ()
+        return _stack_in(self._stacks, m)
 
     def _cluster(self, m: Any) -> Cluster:
         key = m.SerializeToString()
@@ -243,6 +256,10 @@ class _Events:
             jobs = self._share(tuple((job.name, tuple(job.addresses)) for job in m.jobs))
             self._clusters[key] = Cluster(jobs, m.task_type, m.task_index)
         return self._clusters[key]
+
+
+def _stack_in(stacks: Sequence[Stack], m: Any) -> Stack:
+    return _defined(stacks, m.stack) if m.stack else ()
 
 
 def _defined(known: Sequence[T], number: int) -> T:

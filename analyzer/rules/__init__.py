@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..analysis.evidence import Evidence
 from ..model.job import Job
 from ..report import Finding, Report
-from . import cluster, divergence, failures, notes, stalls, summaries
+from . import cluster, code, divergence, failures, notes, stalls, summaries
 
 Rule = Callable[[Evidence], Iterable[Finding]]
 # These are also given the findings so far, so that they repeat nothing.
@@ -33,7 +33,9 @@ DEEPER_CAUSES: tuple[FollowUp, ...] = (cluster.options_behind,)
 # Problems of their own, listed after the chain.
 INDEPENDENT: tuple[FollowUp, ...] = (failures.other_own_errors,)
 # Worth fixing, but perhaps intended. They leave the verdict alone.
-WARNINGS: tuple[FollowUp, ...] = ()
+WARNINGS: tuple[FollowUp, ...] = (code.code_differs,)
+# Each adds what it knows to the first cause, whichever rule found that.
+CONTEXT: tuple[Callable[[Evidence, Finding], Finding], ...] = (code.with_code_detail,)
 
 
 @dataclass(frozen=True)
@@ -71,5 +73,7 @@ def apply_rules(evidence: Evidence) -> Diagnosis:
 
     chain = next(filter(None, (tuple(rule(evidence)) for rule in CAUSES)), ())
     chain = follow_up(DEEPER_CAUSES, chain) + chain
+    for add_to in CONTEXT if chain else ():
+        chain = (add_to(evidence, chain[0]), *chain[1:])
     independent = follow_up(INDEPENDENT, chain)
     return Diagnosis(chain, independent, follow_up(WARNINGS, chain + independent))

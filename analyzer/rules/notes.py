@@ -113,10 +113,11 @@ def _unshipped(evidence: Evidence) -> Iterator[str]:
 
 
 def _versions(evidence: Evidence) -> Iterator[str]:
+    warned_of = {difference.name for difference in evidence.code_differences}
     for package in ("tensorflow", "keras", "tf_keras", "python"):
         having = [trace for trace in evidence.traces if package in trace.process.versions]
         sorts = fold(having, lambda trace, name=package: trace.process.versions[name])  # type: ignore[misc]
-        if len(sorts) > 1:
+        if len(sorts) > 1 and package not in warned_of:
             listed = [f"{sort[0].process.versions[package]} on {who(sort)}" for sort in sorts]
             yield f"versions of {package} differ: {wording.listing(listed)}."
 

@@ -15,6 +15,7 @@ _MOST_MISSING_LISTED = 10_000
 # What can be compared, and whether a trace recorded it.
 _COMPARABLE: dict[str, Callable[[Trace], bool]] = {
     "collectives": lambda trace: True,
+    "code": lambda trace: trace.setup.code is not None,
 }
 
 

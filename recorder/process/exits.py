@@ -81,7 +81,7 @@ def record_exit() -> None:
         return
     for callback in before_exit:
         callback()
-    monitor.record_tf_config_change()
+    monitor.catch_up()
     # A SystemExit that was caught, with training going on after it, ended nothing.
     requested = _progress_at_request == recording.sink.progress
     stack = recording.stack(_exit_stack) if requested else 0

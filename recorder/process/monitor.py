@@ -1,4 +1,4 @@
-"""The background thread: heartbeats, stall records, the size cap and late write errors."""
+"""The background thread: heartbeats, stalls, code hashes, the size cap and late write errors."""
 
 import os
 import threading
@@ -10,26 +10,35 @@ from ..format.cluster import from_tf_config
 from ..stacks import frames, threads
 from ..writing.compaction import Compactor
 from ..writing.recording import Recording, text
+from .code import CodeSurvey
 from .settings import Settings
 
 _FASTEST_BYTES_PER_SECOND = 8e6
 _MOST_THREADS = 64
+_SURVEY_SECONDS, _LAST_SURVEY_SECONDS = 0.05, 0.5
 _monitor: "_Monitor | None" = None
 
 
-def start(recording: Recording, settings: Settings, startup_tf_config: str | None) -> None:
+def start(
+    recording: Recording, settings: Settings, startup_tf_config: str | None, survey: CodeSurvey
+) -> None:
     global _monitor
-    _monitor = _Monitor(recording, settings, startup_tf_config)
+    _monitor = _Monitor(recording, settings, startup_tf_config, survey)
     threading.Thread(target=session.guarded(_monitor.run), name="tracediff", daemon=True).start()
 
 
-def record_tf_config_change() -> None:
+def catch_up() -> None:
+    """Record now what the thread would have at its next turn."""
     if _monitor:
         _monitor.record_tf_config_change()
+        _monitor.survey.advance(_LAST_SURVEY_SECONDS)
 
 
 class _Monitor:
-    def __init__(self, recording: Recording, settings: Settings, tf_config: str | None) -> None:
+    def __init__(
+        self, recording: Recording, settings: Settings, tf_config: str | None, survey: CodeSurvey
+    ) -> None:
+        self.survey = survey
         self._recording = recording
         self._settings = settings
         self._tf_config = tf_config
@@ -45,6 +54,7 @@ class _Monitor:
             time.sleep(max(min(0.5, self._settings.stall_seconds / 4, until_full), 0.005))
             self._recording.check()
             self.record_tf_config_change()
+            self.survey.advance(_SURVEY_SECONDS)
             now = time.monotonic()
             if sink.progress != progress:
                 progress, active_at, beat_at = sink.progress, now, now

@@ -9,6 +9,7 @@ from ..writing import mounts, native_sink, tracefile
 from ..writing.recording import Recording
 from ..writing.sink import PythonSink, Sink
 from . import exits, monitor
+from .code import CodeSurvey
 from .identity import describe_process
 from .settings import Settings, read_settings
 
@@ -18,19 +19,20 @@ _created: dict[int, Recording] = {}
 
 def open_recording(cluster: Cluster | None) -> Recording:
     pid, settings = os.getpid(), read_settings(session.warn)
+    if cluster is None:
+        cluster = from_tf_config(os.environ.get("TF_CONFIG"))
     if pid not in _created:
         _created.clear()
         _created[pid] = _create(cluster, settings)
     for what in session.missing_hooks:
         _created[pid].blind_spot(what)
     exits.watch_exits()
-    monitor.start(_created[pid], settings, session.startup_tf_config)
+    survey = CodeSurvey(_created[pid], cluster)
+    monitor.start(_created[pid], settings, session.startup_tf_config, survey)
     return _created[pid]
 
 
-def _create(cluster: Cluster | None, settings: Settings) -> Recording:
-    if cluster is None:
-        cluster = from_tf_config(os.environ.get("TF_CONFIG"))
+def _create(cluster: Cluster, settings: Settings) -> Recording:
     role = "".join(filter(str.isalnum, cluster.task_type))
     stem = f"rank{cluster.rank}" if cluster.trains else f"{role}{cluster.task_index}"
     at_startup = from_tf_config(session.startup_tf_config)

@@ -27,11 +27,12 @@ _PLUMBING = re.compile(
     r"|tensorflow/python/distribute/(?!input_lib|failure_handling)"
     r"|(tf_)?keras/src/utils/traceback_utils"
 )
-_GENERATED = "__autograph_generated_file"
+GENERATED = "__autograph_generated_file"
 _GENERATED_BLOCK = re.compile(r"(if_body|else_body|loop_body|loop_test|extra_test|<lambda>)")
 
 # AutoGraph's generated file -> its line -> where that came from.
 source_maps: dict[str, dict[int, Position]] = {}
+files_in_stacks: set[str] = set()
 
 
 def walk(frame: FrameType | None) -> Iterator[FrameType]:
@@ -54,7 +55,7 @@ def _describe(places: Iterable[tuple[Position, FrameType | None]], whole: bool) 
     stack: list[Frame] = []
     inside_block_of = ""
     for (file, line, function), live in places:
-        if _GENERATED in file:
+        if GENERATED in file:
             origin = source_maps.get(file, {}).get(line)
             # AutoGraph makes a function of each `if` and loop. Its innermost line stands for all.
             repeated = inside_block_of == file
@@ -63,7 +64,7 @@ def _describe(places: Iterable[tuple[Position, FrameType | None]], whole: bool) 
             if origin is None or repeated:
                 continue
             (file, line, function), live = _at_statement_start(origin), None
-        short_file, _, is_plumbing = _classify(file)
+        short_file, _, is_plumbing = classify(file)
         if short_file and (whole or not is_plumbing):
             frame, depends_on_column = _frame(file, line, function, None)
             if depends_on_column and live is not None:
@@ -91,7 +92,7 @@ def _column(frame: FrameType, line: int) -> int | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _classify(file: str) -> tuple[str, Owner, bool]:
+def classify(file: str) -> tuple[str, Owner, bool]:
     """A file's name in the trace (none for our own), whose it is, and whether it is plumbing."""
     if file.startswith(OWN_FOLDER):
         return "", Owner.FRAMEWORK, True
@@ -104,10 +105,19 @@ def _classify(file: str) -> tuple[str, Owner, bool]:
     return file, Owner.USER, False
 
 
+def is_installed(file: str) -> bool:
+    return bool(_INSTALLED.fullmatch(file.replace(os.sep, "/")))
+
+
+def is_framework(module_name: str) -> bool:
+    return bool(_FRAMEWORK.match(f"{module_name}."))
+
+
 @functools.lru_cache(maxsize=16384)
 def _frame(file: str, line: int, function: str, column: int | None) -> tuple[Frame, bool]:
     """The frame, and whether its column would say more about its blocks."""
-    short_file, owner, _ = _classify(file)
+    files_in_stacks.add(file)
+    short_file, owner, _ = classify(file)
     lines = lines_of(file)
     if not 0 < line <= len(lines):
         return Frame(short_file, line, function, "", owner), False

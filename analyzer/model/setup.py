@@ -1,0 +1,72 @@
+"""How one process was set up: its code, its input pipelines and its Keras callbacks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...recorder.format.definitions import Stack
+
+
+class Module(NamedTuple):
+    file: str
+    hash: str
+
+
+class Argument(NamedTuple):
+    """A flag with no value has neither a number nor a hash. A positional value has no name."""
+
+    name: str
+    number: str = ""  # as it was typed
+    hash: str = ""
+    is_path: bool = False
+    rankless_hashes: tuple[str, ...] = ()  # with the worker's own name or number taken out
+
+
+@dataclass(frozen=True)
+class Code:
+    modules: Mapping[str, Module]  # by the name that they were imported as
+    arguments: tuple[Argument, ...]
+    packages: Mapping[str, str]  # the versions of those in the stacks
+
+
+class Shuffle(NamedTuple):
+    stack: Stack
+    seed: str  # empty: none was given
+
+
+class Sharding(NamedTuple):
+    """A dataset was sharded by element, after these shuffles."""
+
+    stack: Stack
+    shard: int
+    is_automatic: bool
+    shuffles: tuple[Shuffle, ...]
+
+
+class Hook(NamedTuple):
+    """Where one of a callback's methods begins."""
+
+    file: str
+    line: int
+    function: str
+
+
+class Callback(NamedTuple):
+    name: str  # of its class
+    hooks: tuple[Hook, ...] = ()
+
+
+class KerasLoop(NamedTuple):
+    """A call of fit, evaluate or predict. One like the last from its line is not recorded."""
+
+    seq: int
+    stack: Stack
+    callbacks: tuple[Callback, ...]
+    outside_scope: bool  # the model was created under no strategy
+
+
+@dataclass(frozen=True)
+class Setup:
+    code: Code | None = None  # None: not recorded
+    shardings: tuple[Sharding, ...] = ()
+    keras_loops: tuple[KerasLoop, ...] = ()

@@ -1,0 +1,101 @@
+import shlex
+
+import pytest
+
+from tracediff.recorder.process.arguments import describe_arguments
+
+
+def run(job, *codes, host=None):
+    """Each rank's code: its `arguments` as typed, `modules` by hash, and `packages`."""
+    ranks = job.ranks(len(codes), host=host)
+    for rank, code in zip(ranks, codes, strict=True):
+        words = shlex.split(code.get("arguments", ""))
+        modules = [
+            {"name": name, "file": f"/host{rank.rank}/{name.replace('.', '/')}.py", "hash": digest}
+            for name, digest in code.get("modules", {}).items()
+        ]
+        arguments = describe_arguments(words, rank.cluster, rank.recording.process.host)
+        fields = {"arguments": arguments, "modules": modules, "packages": code.get("packages")}
+        rank.recording.write(code=fields)
+        rank.steps(2)
+    return ranks
+
+
+def report_of(job, *codes, **options):
+    for rank in run(job, *codes, **options):
+        rank.exit()
+    return job.report()
+
+
+def test_a_stale_module_is_a_warning_that_names_the_file_and_the_odd_rank(job):
+    fresh, stale = ({"modules": {"pkg.recipe": digest, "pkg.data": "0"}} for digest in "ab")
+    report = report_of(job, fresh, fresh, stale)
+    (warning,) = report.warnings
+    assert (report.verdict, warning.kind, warning.culprit_ranks) == ("agree", "code_differs", (2,))
+    assert warning.summary == "pkg/recipe.py differs on rank 2."
+    assert "code" in report.compared
+
+
+def test_a_module_or_package_that_only_the_chief_loads_is_no_difference(job):
+    chief = {"modules": {"model": "a", "plots": "b"}, "packages": {"wandb": "1"}}
+    assert not report_of(job, chief, {"modules": {"model": "a"}}).warnings
+
+
+def test_another_version_of_a_package_stands_for_all_its_files(job):
+    codes = [{"packages": {"orbit": v}, "modules": {"orbit.runner": v}} for v in ("1.0", "1.1")]
+    (warning,) = report_of(job, *codes).warnings
+    assert warning.summary == "orbit is 1.0 on rank 0 and 1.1 on rank 1."
+
+
+def test_code_is_not_said_to_be_compared_when_a_rank_recorded_none(job):
+    job.healthy()
+    assert "code" not in job.report().compared
+
+
+def test_a_finding_names_the_code_that_differs(job):
+    ranks = run(job, {"arguments": "--width 8"}, {"arguments": "--width 16"})
+    for rank, width in zip(ranks, (8, 16), strict=True):
+        rank.reduce(20, (width,))
+    assert job.finding().details[-1] == "The ranks' code differs, which may be why: --width."
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "summary"),
+    [
+        ("--lr 0.1", "--lr=0.2", "--lr is 0.1 on rank 0 and 0.2 on rank 1."),
+        ("--epochs 3", "--epochs 4", "--epochs is 3 on rank 0 and 4 on rank 1."),
+        ("--lora_rank 8", "--lora_rank 16", "--lora_rank is 8 on rank 0 and 16 on rank 1."),
+        ("--shift -1", "--shift -2", "--shift is -1 on rank 0 and -2 on rank 1."),
+        ("--amp --n 2", "--n 2", "--amp is given on rank 0 and not given on rank 1."),
+        ("", "--decay 0.5", "--decay is not given on rank 0 and 0.5 on rank 1."),
+        ("--sizes 8 8", "--sizes 8 4", "--sizes is 8 8 on rank 0 and 8 4 on rank 1."),
+        ("opt.lr=1e-3", "opt.lr=1e-4", "opt.lr is 1e-3 on rank 0 and 1e-4 on rank 1."),
+        ("--model google/t5", "--model google/bert", "--model differs between rank 0 and rank 1."),
+        ("--model v0.5", "--model v1.5", "--model differs between rank 0 and rank 1."),
+        ("/data adam", "/mnt sgd", "argument 2 differs between rank 0 and rank 1."),
+    ],
+)
+def test_arguments_that_differ_are_named(job, first, second, summary):
+    (warning,) = report_of(job, {"arguments": first}, {"arguments": second}).warnings
+    assert warning.summary == summary
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("--lr 0.001 --amp", "--amp --lr=1e-3"),
+        ("--task_index 0", "--task_index 1"),
+        ("0", "1"),
+        ("", "--rank 1"),
+        ("--seed 42", "--seed 43"),
+        ("--port 40123", "--port 35001"),
+        ("--is_chief", ""),
+        ("--name v1-w0", "--name v1-w1"),
+        ("--out runs/00", "--out runs/01"),
+        ("--listen node0:2222", "--listen node1:2222"),
+        ("--data /mnt/a --to gs://b/c", "--data ../d --to ~/e"),
+        ("--log_dir logs", ""),
+    ],
+)
+def test_arguments_that_only_say_which_worker_or_where_are_no_difference(job, first, second):
+    assert not report_of(job, {"arguments": first}, {"arguments": second}).warnings
