@@ -1,6 +1,7 @@
-"""The hook in Ray Train."""
+"""The hooks in Ray Train."""
 
 import functools
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -31,3 +32,30 @@ def watch_training(thread_runner: ModuleType) -> None:
         return real_run(self, train, *args, **kwargs)
 
     thread_runner.ThreadRunner.run = run
+
+
+def watch_v1_training(session_module: ModuleType) -> None:
+    """Ray Train V1 does the same, from a thread whose class Tune's trials share."""
+    thread_class = getattr(session_module, "RunnerThread", None)
+    real_run = getattr(thread_class, "run", None)
+    real_propagate = getattr(thread_class, "_propagate_exception", None)
+    if thread_class is None or real_run is None or real_propagate is None:
+        return
+
+    # The worker may be killed as soon as Ray has the error.
+    @functools.wraps(real_propagate)
+    def propagate(*args: Any, **kwargs: Any) -> Any:
+        error = sys.exc_info()[1]
+        while type(error).__name__ == "StartTraceback" and error and error.__cause__:
+            error = error.__cause__  # Ray's mark for where the user's frames begin
+        exits.record_dying_exception(error)
+        return real_propagate(*args, **kwargs)
+
+    @functools.wraps(real_run)
+    def run(self: Any) -> Any:
+        try:
+            return real_run(self)
+        finally:
+            exits.record_exit()
+
+    thread_class.run, thread_class._propagate_exception = run, propagate

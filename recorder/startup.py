@@ -28,6 +28,7 @@ def arm(directory: str) -> None:
     atexit.register(_at_exit)
     when_imported("tensorflow", _hook_tensorflow)
     when_imported("ray.train.v2._internal.execution.worker_group.thread_runner", _hook_ray)
+    when_imported("ray.train._internal.session", _hook_ray_v1)
 
 
 def _open(cluster: "Cluster | None") -> "Recording":
@@ -83,3 +84,10 @@ def _hook_ray(module: ModuleType) -> None:
     from . import ray
 
     ray.watch_training(module)
+
+
+@session.guarded
+def _hook_ray_v1(module: ModuleType) -> None:
+    from . import ray
+
+    ray.watch_v1_training(module)

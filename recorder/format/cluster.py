@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 from .. import trace_pb2
 
 TRAINING_JOBS = ("chief", "master", "worker")  # in rank order
+# What a Strategy record is of. A Server is a task that only serves a coordinator.
+MULTI_WORKER_STRATEGY = "MultiWorkerMirroredStrategy"
+PARAMETER_SERVER_STRATEGY = "ParameterServerStrategy"
+SERVER = "Server"
 
 
 class Cluster(NamedTuple):
@@ -28,6 +32,10 @@ class Cluster(NamedTuple):
     def trains(self) -> bool:
         """False for an evaluator or a parameter server, which join no collective."""
         return not self.task_type or self.task_type in TRAINING_JOBS
+
+    @property
+    def has_parameter_servers(self) -> bool:
+        return any(name == "ps" for name, _ in self.jobs)
 
     @property
     def rank(self) -> int:

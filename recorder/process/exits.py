@@ -56,7 +56,7 @@ def record_uncaught(error: BaseException) -> str | None:
     global _advised
     if not session.is_open():
         cluster = from_tf_config(os.environ.get("TF_CONFIG"))
-        if not (cluster.jobs and cluster.task_type and cluster.trains):
+        if not (cluster.jobs and cluster.task_type):
             return None
     recording = session.recording()
     fate = errors.RAISED if hasattr(sys, "ps1") else errors.FATAL
@@ -111,8 +111,8 @@ def _note_exit_request(status: object) -> None:
 
 
 @session.guarded
-def record_dying_exception() -> None:
-    error = sys.exc_info()[1]
+def record_dying_exception(error: BaseException | None = None) -> None:
+    error = sys.exc_info()[1] if error is None else error
     if isinstance(error, Exception) and (advice := record_uncaught(error)):
         session.warn(advice)
 

@@ -45,8 +45,7 @@ class _Monitor:
         self._compactor = Compactor(recording, settings.max_bytes)
 
     def run(self) -> None:
-        sink = self._recording.sink
-        progress = sink.progress
+        progress = self._recording.progress
         active_at = beat_at = time.monotonic()
         stall_after = self._settings.stall_seconds
         while not session.failed and _monitor is self:
@@ -56,8 +55,8 @@ class _Monitor:
             self.record_tf_config_change()
             self.survey.advance(_SURVEY_SECONDS)
             now = time.monotonic()
-            if sink.progress != progress:
-                progress, active_at, beat_at = sink.progress, now, now
+            if self._recording.progress != progress:
+                progress, active_at, beat_at = self._recording.progress, now, now
                 stall_after = self._settings.stall_seconds
             idle = now - active_at
             if idle >= stall_after:

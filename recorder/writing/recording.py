@@ -41,6 +41,7 @@ class Recording:
         self.spool = spool
         self.process = process
         self.training_thread = threading.get_ident()
+        self.remote_steps = 0  # that a parameter-server job's coordinator has seen finish
         self._lock = threading.RLock()
         self._ids: dict[str, dict[Hashable, int]] = collections.defaultdict(dict)
         self._tables: dict[str, _Table] = collections.defaultdict(_Table)
@@ -59,6 +60,11 @@ class Recording:
 
     def give_up(self) -> None:
         self.sink.give_up()
+
+    @property
+    def progress(self) -> int:
+        """Changes whenever the job gets on."""
+        return self.sink.progress + self.remote_steps
 
     @property
     def path(self) -> str:
