@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from tensorflow.python.eager import context, core
-from tensorflow.python.framework import constant_op, dtypes, ops, tensor_shape
+from tensorflow.python.framework import dtypes, ops, tensor_shape
 from tensorflow.python.ops import gen_collective_ops
 
 from .. import session
@@ -51,7 +51,10 @@ def queue(op: Op, inputs: Sequence[Any], outputs: int = 0, device: str = "") -> 
     device = device or probes.host_device(ctx.device_name)
     # An op that has already failed poisons the queue. The job hears of it by itself.
     with suppress_ours(core._NotOkStatusException):
-        tensors = [constant_op.convert_to_eager_tensor(value, ctx) for value in inputs]
+        # Made on the op's device: the job's default may be a GPU.
+        tensors = [
+            v if isinstance(v, ops.EagerTensor) else ops.EagerTensor(v, device) for v in inputs
+        ]
         return runtime.execute(op.type, device, tensors, outputs, op.eager_attributes())
     return []
 
@@ -196,18 +199,21 @@ def _queue_probes(probe: Probe, given: dict[str, Any], device: str) -> Finish | 
         device = f"/device:{runtime.placed_on(device)}"
     sent = [given["input"]] if "input" in given else []
     shapes = [] if sent else [given["shape"]]
-    if sent and not probes.is_native():
-        shape = Op("Shape", {"T": sent[0].dtype, "out_type": dtypes.int64})
+    # An eager op's inputs and outputs live on its GPU, unless they are int32. So the probes stay
+    # on the host, where the queue orders them just as well, and get only the shape.
+    host = probes.host_device(device)
+    if sent and (host != device or not probes.is_native()):
+        width = dtypes.int64 if host == device else dtypes.int32
+        shape = Op("Shape", {"T": sent[0].dtype, "out_type": width})
         shapes, sent = queue(shape, sent, 1, device), []
     fed = [given[name] for name in kinds.KEYS]
     fed = [key if isinstance(key, ops.EagerTensor) else np.int32(key) for key in fed]
     fed += [s if isinstance(s, ops.EagerTensor) else np.array(_dims(s), np.int64) for s in shapes]
     kinds_fed = [dtypes.as_dtype(numbers.dtype) for numbers in fed]
     begin = probes.begin_op(probe, [], kinds_fed, sent[0].dtype if sent else None)
-    device = probes.device_beside(device)
-    ticket = queue(begin, [*fed, *sent], 1, device)
+    ticket = queue(begin, [*fed, *sent], 1, host)
 
     def finish() -> None:
-        queue(probes.end_op(), ticket, 0, device)
+        queue(probes.end_op(), ticket, 0, host)
 
     return finish if ticket else None
