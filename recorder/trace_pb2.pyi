@@ -218,6 +218,7 @@ class Event(google.protobuf.message.Message):
     STALL_FIELD_NUMBER: builtins.int
     BLIND_SPOT_FIELD_NUMBER: builtins.int
     DROPPED_FIELD_NUMBER: builtins.int
+    SAMPLES_FIELD_NUMBER: builtins.int
     CODE_FIELD_NUMBER: builtins.int
     SHARDING_FIELD_NUMBER: builtins.int
     KERAS_LOOP_FIELD_NUMBER: builtins.int
@@ -256,6 +257,8 @@ class Event(google.protobuf.message.Message):
     @property
     def dropped(self) -> global___Dropped: ...
     @property
+    def samples(self) -> global___Samples: ...
+    @property
     def code(self) -> global___Code: ...
     @property
     def sharding(self) -> global___Sharding: ...
@@ -282,15 +285,16 @@ class Event(google.protobuf.message.Message):
         stall: global___Stall | None = ...,
         blind_spot: global___BlindSpot | None = ...,
         dropped: global___Dropped | None = ...,
+        samples: global___Samples | None = ...,
         code: global___Code | None = ...,
         sharding: global___Sharding | None = ...,
         keras_loop: global___KerasLoop | None = ...,
         time_us: builtins.int = ...,
         seq: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "process", b"process", "restore", b"restore", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "tf_config_changed", b"tf_config_changed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "process", b"process", "restore", b"restore", "seq", b"seq", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "tf_config_changed", b"tf_config_changed", "time_us", b"time_us"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["heartbeat", "exit", "process", "frame", "stack", "label", "site", "caller", "strategy", "strategy_ready", "tf_config_changed", "restore", "error", "stall", "blind_spot", "dropped", "code", "sharding", "keras_loop"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "process", b"process", "restore", b"restore", "samples", b"samples", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "tf_config_changed", b"tf_config_changed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "process", b"process", "restore", b"restore", "samples", b"samples", "seq", b"seq", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "tf_config_changed", b"tf_config_changed", "time_us", b"time_us"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["heartbeat", "exit", "process", "frame", "stack", "label", "site", "caller", "strategy", "strategy_ready", "tf_config_changed", "restore", "error", "stall", "blind_spot", "dropped", "samples", "code", "sharding", "keras_loop"] | None: ...
 
 global___Event = Event
 
@@ -1060,6 +1064,34 @@ class Stall(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["idle_us", b"idle_us", "threads", b"threads"]) -> None: ...
 
 global___Stall = Stall
+
+@typing_extensions.final
+class Samples(google.protobuf.message.Message):
+    """Where the training thread was found since the last of these, as columns."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STACK_FIELD_NUMBER: builtins.int
+    IN_GRAPH_FIELD_NUMBER: builtins.int
+    MILLISECONDS_FIELD_NUMBER: builtins.int
+    @property
+    def stack(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """its innermost own lines; 0 where there was no room for another"""
+    @property
+    def in_graph(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bool]:
+        """it waited for a function or a session to run"""
+    @property
+    def milliseconds(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        stack: collections.abc.Iterable[builtins.int] | None = ...,
+        in_graph: collections.abc.Iterable[builtins.bool] | None = ...,
+        milliseconds: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["in_graph", b"in_graph", "milliseconds", b"milliseconds", "stack", b"stack"]) -> None: ...
+
+global___Samples = Samples
 
 @typing_extensions.final
 class BlindSpot(google.protobuf.message.Message):

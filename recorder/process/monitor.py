@@ -11,6 +11,7 @@ from ..stacks import frames, threads
 from ..writing.compaction import Compactor
 from ..writing.recording import Recording, text
 from .code import CodeSurvey
+from .sampler import Sampler
 from .settings import Settings
 
 _FASTEST_BYTES_PER_SECOND = 8e6
@@ -43,6 +44,7 @@ class _Monitor:
         self._settings = settings
         self._tf_config = tf_config
         self._compactor = Compactor(recording, settings.max_bytes)
+        self._sampler = Sampler(recording, settings.max_bytes)
 
     def run(self) -> None:
         progress = self._recording.progress
@@ -50,7 +52,9 @@ class _Monitor:
         stall_after = self._settings.stall_seconds
         while not session.failed and _monitor is self:
             until_full = self._compactor.room / _FASTEST_BYTES_PER_SECOND
-            time.sleep(max(min(0.5, self._settings.stall_seconds / 4, until_full), 0.005))
+            self._sampler.sample_for(
+                max(min(0.5, self._settings.stall_seconds / 4, until_full), 0.005)
+            )
             self._recording.check()
             self.record_tf_config_change()
             self.survey.advance(_SURVEY_SECONDS)

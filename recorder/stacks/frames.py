@@ -16,6 +16,7 @@ Position = tuple[str, int, str]  # file, line, function
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _DEEPEST = 200
+_BRIEF = 3
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)|.*/(tensorflow/(?:python|dtensor)/.*)")
 _FRAMEWORK = re.compile(
     r"(tensorflow|tensorflow_estimator|keras|tf_keras|absl|ray|click|IPython|ipykernel"
@@ -49,6 +50,19 @@ def describe(frames: Iterable[FrameType], whole: bool = False) -> Stack:
 
 def describe_positions(positions: Iterable[Position], whole: bool = False) -> Stack:
     return _describe(zip(positions, itertools.repeat(None)), whole)
+
+
+def describe_briefly(positions: list[Position]) -> tuple[Stack, Stack]:
+    """The innermost few of the user's own lines, and the innermost of what they have called."""
+    shown = [position for position in positions if not classify(position[0])[2]]
+    owners = [classify(file)[1] for file, _, _ in shown]
+    ours = min(owners, default=Owner.FRAMEWORK)
+    own = [position for position, owner in zip(shown, owners, strict=True) if owner == ours]
+    callee: Stack = ()
+    if shown and owners[0] != ours:  # without its source, which may be a long file to read
+        file, line, function = shown[0]
+        callee = (Frame(classify(file)[0], line, function, "", owners[0]),)
+    return describe_positions(own[:_BRIEF]), callee
 
 
 def _describe(places: Iterable[tuple[Position, FrameType | None]], whole: bool) -> Stack:

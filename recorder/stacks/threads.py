@@ -10,15 +10,17 @@ up in its own locals: that cycle would hold the job's objects until the next col
 
 import gc
 import itertools
+import marshal
 import operator
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import FrameType
 from typing import Any
 
 _HAS_FAST_LOCALS = 0x01
+_DEEPEST = 200
 
 
 def stacks() -> dict[int, list[FrameType]]:
@@ -36,6 +38,60 @@ def stack_of(ident: int | None) -> list[FrameType]:
     return _frames_from(
         _undisturbed(partial(next, map(operator.methodcaller("get", ident), every)))[0]
     )
+
+
+class Snapshots:
+    """The stack of the thread whose ident is an attribute of `holder`, as bytes.
+
+    Each `next` of one chain of built-in iterators turns the collector off, reads the frames, lets
+    go of them and turns it on again. No bytecode runs meanwhile, so no frame can return while we
+    hold it, and nothing that the collector counts is made while it is on.
+    """
+
+    def __init__(self, holder: object, attribute: str) -> None:
+        repeat = itertools.repeat
+
+        def results(function: Callable[[], Any]) -> Iterator[Any]:
+            return itertools.starmap(function, repeat(()))
+
+        def apply(function: Callable[..., Any], *arguments: Iterator[Any]) -> Iterator[Any]:
+            return map(function, *arguments)
+
+        idents = apply(getattr, repeat(holder), repeat(attribute))
+        tops = apply(dict.get, results(sys._current_frames), idents)  # noqa: TID251
+        links = apply(
+            itertools.chain,
+            apply(itertools.islice, repeat(tops), repeat(1)),
+            repeat(repeat("f_back")),
+        )
+        frames = apply(
+            itertools.takewhile, repeat(bool), apply(itertools.accumulate, links, repeat(getattr))
+        )
+        position = operator.attrgetter("f_code.co_filename", "f_lineno", "f_code.co_name")
+        positions = apply(map, repeat(position), apply(itertools.islice, frames, repeat(_DEEPEST)))
+        self._undo: list[Callable[[], Any]] = []
+        steps = zip(
+            apply(self._undo.append, apply([int, gc.enable].__getitem__, results(gc.isenabled))),
+            results(gc.disable),
+            apply(marshal.dumps, apply(list, positions), repeat(2)),  # equal stacks, equal bytes
+            apply(operator.methodcaller("__call__"), results(self._undo.pop)),
+            strict=False,
+        )
+        self._snapshots = apply(operator.itemgetter(2), steps)
+
+    def take(self) -> bytes:
+        try:
+            snapshot: bytes = next(self._snapshots)
+        finally:
+            if self._undo:
+                self._undo.pop()()
+        return snapshot
+
+    @staticmethod
+    def positions(snapshot: bytes) -> list[tuple[str, int, str]]:
+        """File, line and function of each frame, innermost first."""
+        found = marshal.loads(snapshot) if snapshot else []
+        return [(file, line or 0, function) for file, line, function in found]
 
 
 def by_ident(ident: int) -> threading.Thread | None:

@@ -127,6 +127,8 @@ def note_asker(recording: Recording) -> None:
         thread = parent
         error = error or threads.handled_error(thread.ident or 0)
     recording.training_thread = thread.ident or 0
+    if chore := recording.chore:
+        chore()
     if error is not None:
         errors.record(recording, error, errors.HANDLING)
 

@@ -41,6 +41,7 @@ class Recording:
         self.spool = spool
         self.process = process
         self.training_thread = threading.get_ident()
+        self.chore: Callable[[], None] | None = None  # for the next thread to ask for a collective
         self.remote_steps = 0  # that a parameter-server job's coordinator has seen finish
         self._lock = threading.RLock()
         self._ids: dict[str, dict[Hashable, int]] = collections.defaultdict(dict)

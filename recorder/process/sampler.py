@@ -1,0 +1,93 @@
+"""Samples of the training thread's stack, which say where a slow rank spends its time.
+
+Our thread only adds up times. It builds no container while the collector is on, so it starts no
+collection, and no finalizer runs on it. The job's thread writes the sums when it next asks for a
+collective, so a job that hangs adds nothing to its trace.
+"""
+
+import time
+
+from ..format.definitions import Stack
+from ..stacks import frames, threads
+from ..writing.recording import Recording
+
+_FIRST_INTERVAL, _LATER_INTERVAL, _FIRST_SECONDS = 0.1, 0.25, 120
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 0.5, 60
+_MOST_PENDING = 1024
+_BYTES_FOR_A_STACK = 8000  # of the size cap, which never drops a definition
+_NOTABLE_SECONDS = 0.25
+_RUNS_A_GRAPH = {"call_function", "_call_tf_sessionrun"}
+
+
+class Sampler:
+    def __init__(self, recording: Recording, cap_bytes: int) -> None:
+        self._recording = recording
+        self._take = threads.Snapshots(recording, "training_thread").take
+        self._write = self.write
+        self._seconds: dict[bytes, float] = {}
+        self._described: dict[int, tuple[Stack, Stack, bool]] = {}
+        self._stacks: set[Stack] = set()
+        self._most_stacks = min(cap_bytes // _BYTES_FOR_A_STACK, 2000)
+        self._started = self._sampled = self._next = self._due = time.monotonic()
+        self._phase = 0.0
+
+    def sample_for(self, seconds: float) -> None:
+        """Sleep for this long, waking for each sample."""
+        end = time.monotonic() + seconds
+        while (now := time.monotonic()) < end:
+            if now >= self._next:
+                self.sample(now)
+            time.sleep((self._next if self._next < end else end) - now)
+
+    def sample(self, now: float) -> None:
+        seconds = self._seconds
+        snapshot = self._take() if len(seconds) < _MOST_PENDING else b""
+        seconds[snapshot] = seconds.get(snapshot, 0) + now - self._sampled
+        # Uneven, so as never to fall in step with the job, and with none of its random numbers.
+        self._phase = (self._phase + 0.618034) % 1
+        interval = _FIRST_INTERVAL if now - self._started < _FIRST_SECONDS else _LATER_INTERVAL
+        self._sampled, self._next = now, now + interval * (0.5 + self._phase)
+        if now >= self._due:
+            self._recording.chore = self._write
+
+    def write(self) -> None:
+        now = time.monotonic()
+        self._due = now + min(max((now - self._started) / 20, _SHORTEST_WINDOW), _LONGEST_WINDOW)
+        self._recording.chore = None
+        pending, self._seconds = self._seconds, {}
+        totals: dict[tuple[int, bool], float] = {}
+        for snapshot, seconds in pending.copy().items():
+            key = self._define(snapshot, seconds)
+            totals[key] = totals.get(key, 0) + seconds
+        if totals:
+            self._recording.write(
+                samples={
+                    "stack": [stack for stack, _ in totals],
+                    "in_graph": [in_graph for _, in_graph in totals],
+                    "milliseconds": [round(seconds * 1000) for seconds in totals.values()],
+                }
+            )
+
+    def _define(self, snapshot: bytes, seconds: float) -> tuple[int, bool]:
+        """The stack's id, and whether it waits for a graph. Detail goes first as room runs out."""
+        if (described := self._described.get(hash(snapshot))) is None:
+            if len(self._described) >= _MOST_PENDING:
+                self._described.clear()
+            described = self._described[hash(snapshot)] = _describe(snapshot)
+        own, detailed, in_graph = described
+        room = self._most_stacks - len(self._stacks)
+        if seconds >= _NOTABLE_SECONDS and room > self._most_stacks / 2:
+            self._stacks.add(detailed)
+        elif room > (0 if seconds >= _NOTABLE_SECONDS else self._most_stacks / 4):
+            self._stacks.add(own)
+        stack = detailed if detailed in self._stacks else own if own in self._stacks else ()
+        return self._recording.stack(stack), in_graph
+
+
+def _describe(snapshot: bytes) -> tuple[Stack, Stack, bool]:
+    positions = threads.Snapshots.positions(snapshot)
+    own, callee = frames.describe_briefly(positions)
+    in_graph = any(
+        function in _RUNS_A_GRAPH and "tensorflow" in file for file, _, function in positions
+    )
+    return own, own if in_graph else own + callee, in_graph
