@@ -15,7 +15,7 @@ import atheris
 
 with atheris.instrument_imports(include=["tracediff"]):
     from tracediff.analyzer import InputError, load
-    from tracediff.analyzer.analysis import costs, diffs
+    from tracediff.analyzer.analysis import diffs, speed
     from tracediff.analyzer.renderers import html, perfetto, table, text
     from tracediff.recorder import trace_pb2
     from tracediff.recorder.format import wire
@@ -41,7 +41,7 @@ def read(data: bytes) -> None:
     html.to_page(report)
     table.write_csv(run.traces, io.StringIO())
     perfetto.write_timeline(run, report, io.StringIO())
-    costs.measure(run.traces)
+    assert speed.Speed(run).costs
     diffs.by_meaning(diffs.by_key(run.traces[0], run.traces[-1]))
 
 

@@ -1,10 +1,6 @@
-"""Where a run's bytes and waiting went.
+"""Where a run's bytes and waiting went, by rank and by call site."""
 
-Clocks differ between hosts, so waiting comes from each rank's own durations: the last rank to
-arrive waits for nobody, and whatever another rank spent beyond that was spent waiting.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,65 +9,70 @@ from ..model import stacks
 from ..model.catalog import Array, Origin
 from ..model.collectives import match
 from ..model.trace import Trace
-
-_NOTABLE_US = 50_000
+from .arrivals import without_overlap
+from .losses import Losses
 
 
 @dataclass(frozen=True)
 class Cost:
     subject: int | Origin  # a rank, or a call site
     bytes: float
-    waiting_us: float
+    waiting_us: float  # for other ranks to arrive
+    exchange_us: float  # once all had
+    collectives: float
 
 
 @dataclass(frozen=True, eq=False)
 class Costs:
+    """Start-up is included. Time that collectives spend side by side counts once."""
+
     by_site: tuple[Cost, ...]  # for an average rank
     by_rank: tuple[Cost, ...]  # in the order of the traces
-    straggler: int | None  # the rank that the others mostly waited for
-    reference: Trace
+    reference: Trace  # the longest
     quickest_us: Array  # for each of the reference's instances
 
 
-def measure(traces: Sequence[Trace]) -> Costs:
+def measure(traces: Sequence[Trace], losses: Losses) -> Costs:
     reference = max(traces, key=lambda trace: len(trace.instances))
-    idents = reference.instances.ident
-    never = np.iinfo(np.int64).max
-    quickest = np.full(len(idents) + 1, never)
-    for trace in traces:
-        rows, where = trace.instances, match(trace.instances.ident, idents)
-        durations = np.where(rows.duration_us >= 0, rows.duration_us.astype(np.int64), never)
-        quickest[where] = np.minimum(quickest[where], durations)
-    quickest[-1] = never  # where the rows that the reference lacks went
     origins = reference.instances.catalog.origins[:]
-    site_bytes, site_waiting = np.zeros(len(origins)), np.zeros(len(origins))
+    by_origin = np.zeros((4, len(origins)))
     by_rank = []
     for trace in traces:
         rows = trace.instances
-        waiting = (rows.duration_us.clip(0) - quickest[match(rows.ident, idents)]).clip(0)
+        durations, quickest = _durations(trace, losses)
+        spent = without_overlap(rows.begin_us, durations)
+        waiting = np.minimum(without_overlap(rows.begin_us, durations - quickest), spent)
         first_open = rows.unfinished[:1]
+        exchange = spent - waiting
         waiting[first_open] = trace.last_seen_us - rows.begin_us[first_open]
-        sizes = rows.bytes
-        site_bytes += np.bincount(rows.origin, sizes, len(origins))
-        site_waiting += np.bincount(rows.origin, waiting, len(origins))
-        by_rank.append(Cost(trace.rank, float(sizes.sum()), float(waiting.sum())))
-    totals: dict[object, Array] = {}
-    examples: dict[object, Origin] = {}
-    for index in np.flatnonzero(site_bytes + site_waiting).tolist():
-        origin = origins[index]
-        names = origin.label.purpose, tuple(member.name for member in origin.label.members)
-        what = "create" if origin.label.purpose == "create" else (names, origin.site.op)
-        site = stacks.own_line(origin.stack), what
-        examples.setdefault(site, origin)
-        totals[site] = totals.get(site, 0) + np.array([site_bytes[index], site_waiting[index]])
+        columns = rows.bytes, waiting, exchange, None
+        totals = np.array([np.bincount(rows.origin, column, len(origins)) for column in columns])
+        by_origin += totals
+        by_rank.append(Cost(trace.rank, *totals.sum(axis=1).tolist()))
+    sites: dict[Hashable, list[int]] = {}
+    for index in np.flatnonzero(by_origin[-1]).tolist():
+        sites.setdefault(call_site(origins[index]), []).append(index)
     by_site = tuple(
-        Cost(examples[site], *(total / len(traces)).tolist()) for site, total in totals.items()
+        Cost(origins[alike[0]], *(by_origin[:, alike].sum(axis=1) / len(traces)).tolist())
+        for alike in sites.values()
     )
-    return Costs(by_site, tuple(by_rank), _straggler(traces, by_rank), reference, quickest[:-1])
+    return Costs(by_site, tuple(by_rank), reference, _durations(reference, losses)[1])
 
 
-def _straggler(traces: Sequence[Trace], by_rank: Sequence[Cost]) -> int | None:
-    order = sorted(range(len(traces)), key=lambda index: by_rank[index].waiting_us)
-    least, *others = (by_rank[index].waiting_us for index in order)
-    stands_out = bool(others) and others[0] > max(2 * least, _NOTABLE_US)
-    return traces[order[0]].rank if stands_out else None
+def call_site(origin: Origin) -> Hashable:
+    """Equal for origins that a reader would take for one: a line, and what it sends."""
+    names = origin.label.purpose, tuple(member.name for member in origin.label.members)
+    what = "create" if origin.label.purpose == "create" else (names, origin.site.op)
+    return stacks.own_line(origin.stack), what
+
+
+def _durations(trace: Trace, losses: Losses) -> tuple[Array, Array]:
+    """For each of a rank's instances, its own duration and the least that any peer had."""
+    durations = trace.instances.duration_us.clip(0).astype(np.int64)
+    quickest = durations
+    for arrivals in losses.sets_of(trace):
+        least = np.append(arrivals.quickest_us, 0)[
+            match(trace.instances.ident, arrivals.rows.ident)
+        ]
+        quickest = np.where(least > 0, np.minimum(least, quickest), quickest)
+    return durations, quickest

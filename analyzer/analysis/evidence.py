@@ -8,6 +8,7 @@ from ..tensorflow.known_errors import Symptom
 from . import code, symptoms
 from .clocks import Clocks
 from .peers import Peers, compare_peers
+from .speed import Speed
 from .waiting import Wait
 
 
@@ -27,6 +28,10 @@ class Evidence:
     @functools.cached_property
     def clocks(self) -> Clocks:
         return Clocks(self.traces)
+
+    @functools.cached_property
+    def speed(self) -> Speed:
+        return Speed(self.job, self.peers)
 
     @functools.cached_property
     def waits(self) -> list[Wait]:

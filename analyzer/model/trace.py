@@ -84,6 +84,15 @@ class Stall(Moment):
 
 
 @dataclass(frozen=True)
+class Samples(Moment):
+    """Where the training thread was found in the time leading up to this moment."""
+
+    stacks: tuple[Stack, ...]
+    in_graph: tuple[bool, ...]
+    milliseconds: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class BlindSpot:
     what: str
     stack: Stack
@@ -109,6 +118,7 @@ class Trace:
     restores: tuple[Restore, ...]
     errors: tuple[Error, ...]
     stalls: tuple[Stall, ...]
+    samples: tuple[Samples, ...]
     blind_spots: tuple[BlindSpot, ...]
     exit: Exit | None
     last_seq: int

@@ -85,6 +85,7 @@ class TraceReader:
             restores=tuple(events.restores),
             errors=tuple(events.errors),
             stalls=tuple(events.stalls),
+            samples=tuple(events.samples),
             blind_spots=tuple(events.blind_spots),
             exit=ending,
             last_seq=max(events.last_seq, self._columns.last_seq),
@@ -142,6 +143,7 @@ class _Events:
         self.restores: list[model.Restore] = []
         self.errors: list[model.Error] = []
         self.stalls: list[model.Stall] = []
+        self.samples: list[model.Samples] = []
         self.blind_spots: list[model.BlindSpot] = []
         self.setup = SetupEvents(catalog, functools.partial(_stack_in, self._stacks))
         self.exit: model.Exit | None = None
@@ -228,6 +230,12 @@ class _Events:
     def _stall(self, m: Any, at: tuple[int, int]) -> None:
         threads = tuple(model.Thread(t.name, self._stack_of(t), t.trains) for t in m.threads)
         self.stalls.append(model.Stall(*at, m.idle_us, threads))
+
+    def _samples(self, m: Any, at: tuple[int, int]) -> None:
+        if not len(m.stack) == len(m.in_graph) == len(m.milliseconds):
+            raise Inconsistent("columns of unequal length")
+        found = tuple(_defined(self._stacks, stack) if stack else () for stack in m.stack)
+        self.samples.append(model.Samples(*at, found, tuple(m.in_graph), tuple(m.milliseconds)))
 
     def _blind_spot(self, m: Any, at: tuple[int, int]) -> None:
         self.blind_spots.append(model.BlindSpot(m.what, self._stack_of(m)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..analysis.evidence import Evidence
 from ..model.job import Job
 from ..report import Finding, Report
-from . import cluster, code, divergence, failures, notes, stalls, summaries
+from . import cluster, code, divergence, failures, notes, speed, stalls, summaries
 
 Rule = Callable[[Evidence], Iterable[Finding]]
 # These are also given the findings so far, so that they repeat nothing.
@@ -33,7 +33,10 @@ DEEPER_CAUSES: tuple[FollowUp, ...] = (cluster.options_behind,)
 # Problems of their own, listed after the chain.
 INDEPENDENT: tuple[FollowUp, ...] = (failures.other_own_errors,)
 # Worth fixing, but perhaps intended. They leave the verdict alone.
-WARNINGS: tuple[FollowUp, ...] = (code.code_differs,)
+WARNINGS: tuple[FollowUp, ...] = (
+    code.code_differs,
+    speed.stragglers,
+)
 # Each adds what it knows to the first cause, whichever rule found that.
 CONTEXT: tuple[Callable[[Evidence, Finding], Finding], ...] = (code.with_code_detail,)
 

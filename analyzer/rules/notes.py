@@ -11,7 +11,7 @@ from ..model import stacks
 from ..model.trace import Trace
 from ..report import Finding
 from ..sides import who
-from . import cluster, stalls
+from . import cluster, speed, stalls
 
 _MOST_OF_A_SORT = 3
 
@@ -32,7 +32,7 @@ def remarks(evidence: Evidence, findings: Sequence[Finding]) -> list[str]:
         *_far_apart(evidence),
     ]
     if not findings:
-        notes += [*_substitutions(evidence), *_slow_ranks(evidence)]
+        notes += [*_substitutions(evidence), *([*speed.pauses(evidence)] or _slow_ranks(evidence))]
         if sides := cluster.sides_by_options(evidence):
             options = "; ".join(f"{wording.ranks(s.ranks)}: {s.state}" for s in sides[:3])
             notes.append(f"Communication options differ ({options}).")

@@ -74,9 +74,8 @@ def agreement(measured: Agreement) -> Figure:
     return _figure([heatmap], 76 + 30 * len(shown), xaxis=axis)
 
 
-def timeline(traces: Sequence[Trace], costs: Costs, at: str, culprits: Sequence[int]) -> Figure:
+def timeline(traces: Sequence[Trace], costs: Costs, at: str, notable: Sequence[int]) -> Figure:
     rows = costs.reference.instances
-    notable = {*culprits[:4], costs.straggler}
     chosen = sorted(traces, key=lambda trace: trace.rank not in notable)[:TIMELINE_RANKS]
     centre, width = focus.find(rows, at), min(_SPAN, _MOST_SPANS // len(chosen))
     stop = len(rows) if centre is None else min(centre + width // 4, len(rows))

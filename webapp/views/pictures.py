@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...analyzer import wording
-from ...analyzer.analysis import agreement, costs
+from ...analyzer.analysis import agreement
 from ...analyzer.analysis.costs import Cost
+from ...analyzer.analysis.speed import Speed
 from ...analyzer.renderers.markup import Element, el
 from ..open_runs import Snapshot
 from ..selection import Selection
@@ -18,7 +19,8 @@ def view(snapshot: Snapshot, selection: Selection) -> tuple[Element, dict[str, A
     traces = snapshot.run.traces
     if not any(len(trace.instances) for trace in traces):
         return el("p.muted", "No rank began a collective, so there is nothing to draw."), {}
-    measured = snapshot.remember("costs", lambda: costs.measure(traces))
+    speed = snapshot.remember("speed", lambda: Speed(snapshot.run))
+    measured, slow = speed.costs, [straggler.trace.rank for straggler in speed.slow]
     finding, at = focus.finding(snapshot, selection), focus.instance(snapshot, selection)
     culprits = finding.culprit_ranks if finding else ()
     drawn = {
@@ -27,14 +29,15 @@ def view(snapshot: Snapshot, selection: Selection) -> tuple[Element, dict[str, A
             lambda: figures.agreement(agreement.measure(snapshot.run, culprits)),
         ),
         "timeline": snapshot.remember(
-            ("timeline", at, culprits), lambda: figures.timeline(traces, measured, at, culprits)
+            ("timeline", at, culprits),
+            lambda: figures.timeline(traces, measured, at, [*culprits[:4], *slow[:2]]),
         ),
     }
     # An element must change when its figure has, or it is not drawn again.
     progress = f"{sum(len(trace.instances) for trace in traces)} {snapshot.report.summary} {at}"
     straggler = "Time in collectives beyond the quickest rank's. The slowest rank waits least."
-    if measured.straggler is not None and finding is None:
-        straggler = f"Rank {measured.straggler} waits least: the others wait for this straggler."
+    if slow and finding is None:
+        straggler = f"The others wait for {wording.ranks(slow)}."
     ranks, average = wording.count(len(traces), "rank"), "For an average rank."
     is_everyone = len(traces) <= figures.TIMELINE_RANKS
     selected = "" if is_everyone else f" Shows {figures.TIMELINE_RANKS} ranks, suspects included."

@@ -2,7 +2,8 @@ import numpy as np
 from builder import cluster
 
 from tracediff.analyzer import load
-from tracediff.analyzer.analysis import costs, diffs
+from tracediff.analyzer.analysis import diffs
+from tracediff.analyzer.analysis.speed import Speed
 from tracediff.webapp.views import folding
 
 
@@ -33,11 +34,10 @@ def test_repeated_steps_fold_into_one_line(job):
     assert window.items == [0, 1, 2, 3, 4, 5, folding.Fold(6, 94, 0, 2), 100]
 
 
-def test_the_straggler_is_found_from_durations_whatever_the_clocks(job):
+def test_waiting_is_found_from_durations_whatever_the_clocks(job):
     for index, took in enumerate((0.5, 0.1, 0.4)):
         rank = job.rank(cluster(3, index), start=-1000 * index)
         for _ in range(2):
             rank.reduce(10, (25,), took)
-    measured = costs.measure(load(job.folder).traces)
-    assert measured.straggler == 1
+    measured = Speed(load(job.folder)).costs
     assert [(c.bytes, c.waiting_us) for c in measured.by_rank] == [(200, 8e5), (200, 0), (200, 6e5)]
