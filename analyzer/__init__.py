@@ -6,7 +6,7 @@
 """
 
 from .exceptions import InputError
-from .report import Finding, Report, Side, Verdict
+from .report import Attempt, Finding, Report, Side, Verdict
 from .run import Run, load
 
-__all__ = ["Finding", "InputError", "Report", "Run", "Side", "Verdict", "load"]
+__all__ = ["Attempt", "Finding", "InputError", "Report", "Run", "Side", "Verdict", "load"]

@@ -19,3 +19,7 @@ class OverLimit(InputError):
 
 class NoTraces(InputError):
     """Nothing to read, or nothing yet."""
+
+
+class NoSuchAttempt(InputError):
+    """The attempt that was asked for is not there, or not yet."""

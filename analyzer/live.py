@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .exceptions import NoTraces
+from .exceptions import NoSuchAttempt, NoTraces
 from .model.job import Job
 from .reading.following import Tail
 from .report import Report, Verdict
@@ -10,8 +10,8 @@ from .run import Run
 
 
 class Follower:
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._tail = Tail(paths)
+    def __init__(self, paths: Sequence[str], attempt: int | None = None) -> None:
+        self._tail = Tail(paths, attempt)
         self._job: Job | None = None
         self._latest: tuple[Run, Report] | None = None
 
@@ -27,7 +27,7 @@ class Follower:
         """None until there is a trace."""
         try:
             return self.refresh()[1]
-        except NoTraces:
+        except (NoTraces, NoSuchAttempt):
             return None
 
     @property

@@ -1,5 +1,6 @@
 """The answer. Every renderer draws this, and none decides anything."""
 
+import datetime
 import enum
 from dataclasses import dataclass, field
 from typing import Any
@@ -86,6 +87,14 @@ class RankSummary:
     versions: tuple[tuple[str, str], ...] = ()
 
 
+@dataclass(frozen=True)
+class Attempt:
+    number: int  # from 1, oldest first
+    started: datetime.datetime  # in UTC
+    verdict: Verdict
+    summary: str
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     verdict: Verdict
@@ -96,6 +105,8 @@ class Report:
     ranks: tuple[RankSummary, ...]
     warnings: tuple[Finding, ...] = ()
     compared: tuple[str, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    attempt: int = 1  # the one that this report is of
 
     def exit_status(self, strict: bool = False) -> int:
         """With `strict`, a warning counts as a problem."""

@@ -5,15 +5,15 @@ import os
 from typing import TYPE_CHECKING
 
 from . import rules
-from .model.job import Job
+from .model.job import Job, SeveralJobs
 from .reading.loader import Loader, Progress
 from .renderers import table
-from .report import Report
+from .report import Attempt, Report
 
 if TYPE_CHECKING:
     import pandas
 
-__all__ = ["Progress", "Run", "load"]
+__all__ = ["Progress", "Run", "SeveralJobs", "attempts_of", "load"]
 
 
 class Run(Job):
@@ -36,9 +36,17 @@ class Run(Job):
         return table.to_dataframe(self.traces)
 
 
-def load(*paths: str | os.PathLike[str], progress: Progress | None = None) -> Run:
+def load(
+    *paths: str | os.PathLike[str], progress: Progress | None = None, attempt: int | None = None
+) -> Run:
     """Read one job's traces from files, folders, archives or fsspec URLs such as `s3://...`.
 
+    `attempt` is a number from `Report.attempts`. Without it, the latest is read.
     Raises InputError, naming the cause, when they hold no job that can be read.
     """
-    return Run.of(Loader(paths, progress=progress).refresh())
+    return Run.of(Loader(paths, progress=progress, attempt=attempt).refresh())
+
+
+def attempts_of(refusal: SeveralJobs) -> tuple[Attempt, ...]:
+    """What there is to choose from, when jobs ran at the same time."""
+    return rules.list_attempts(refusal.jobs)

@@ -1,5 +1,6 @@
 """Small pieces of the report's sentences."""
 
+import datetime
 import itertools
 import re
 from collections.abc import Iterable, Sequence
@@ -62,6 +63,10 @@ def duration(microseconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def moment(time: datetime.datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S %Z}"
 
 
 def tensor(dtype: str, shape: Sequence[int]) -> str:

@@ -9,9 +9,10 @@ from . import terminal
 @click.command("export")
 @click.argument("paths", nargs=-1, required=True)
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path))
-def command(paths: tuple[str, ...], output: Path) -> None:
+@terminal.attempt_option
+def command(paths: tuple[str, ...], output: Path, attempt: int | None) -> None:
     """Write a timeline that Perfetto opens: one process for each rank, findings marked."""
-    run = terminal.load_run(paths)
+    run = terminal.load_run(paths, attempt)
     report = run.diagnose()
     with terminal.output_file(output) as file:
         write_timeline(run, report, file)

@@ -16,11 +16,12 @@ from . import terminal
 @click.argument("file")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object for each collective.")
 @click.option("--csv", "as_csv", is_flag=True, help="One CSV row for each collective.")
-def command(file: str, as_json: bool, as_csv: bool) -> None:
+@terminal.attempt_option
+def command(file: str, as_json: bool, as_csv: bool, attempt: int | None) -> None:
     """List the collectives of one trace."""
     if as_json and as_csv:
         raise click.UsageError("choose --json or --csv, not both")
-    run = terminal.load_run([file])
+    run = terminal.load_run([file], attempt)
     for note in run.notes:
         terminal.say(f"note: {note}")
     for trace in run.traces:

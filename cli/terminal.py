@@ -58,10 +58,18 @@ def report_options(function: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def load_run(paths: Sequence[str]) -> Run:
+attempt_option = click.option(
+    "--attempt",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Which of several attempts or jobs to read, from 1.  [default: the latest]",
+)
+
+
+def load_run(paths: Sequence[str], attempt: int | None = None) -> Run:
     try:
         with progress_bar() as progress:
-            return load(*paths, progress=progress)
+            return load(*paths, progress=progress, attempt=attempt)
     except InputError as problem:
         raise Refusal(problem) from None
 

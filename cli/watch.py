@@ -21,14 +21,16 @@ _CONFIRMING_SECONDS = 1.5
     show_default=True,
     help="Seconds between looks.",
 )
+@terminal.attempt_option
 @terminal.report_options
-def command(directory: str, interval: float, output: terminal.Output) -> None:
+def command(directory: str, interval: float, attempt: int | None, output: terminal.Output) -> None:
     """Follow a running job; report and exit at its first problem, or at its end.
 
     DIRECTORY need not exist yet. The job itself is left alone.
     """
-    terminal.say(f"Watching {directory}. Ctrl-C gives the report so far.")
-    follower = Follower([directory])
+    which = f" for attempt {attempt}" if attempt else ""
+    terminal.say(f"Watching {directory}{which}. Ctrl-C gives the report so far.")
+    follower = Follower([directory], attempt)
     try:
         while "://" not in directory and not os.path.exists(directory):
             time.sleep(interval)

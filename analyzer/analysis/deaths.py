@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 from ..model.trace import Error, Fate, Trace
+from ..tensorflow.known_errors import Symptom
 from . import symptoms
 from .evidence import Evidence
 
@@ -13,6 +14,8 @@ SIGNALS = {1: "SIGHUP", 2: "SIGINT", 3: "SIGQUIT", 4: "SIGILL", 6: "SIGABRT", 7:
 SIGNALS |= {8: "SIGFPE", 11: "SIGSEGV", 15: "SIGTERM"}
 _STOP_SIGNALS = (1, 2, 3, 15)
 _AT_ONCE_US = 2_000_000
+# NFS clients cache a file's size for up to a minute, so a living rank may look silent that long.
+LONGEST_LAG_US = 60_000_000
 
 
 class Manner(enum.IntEnum):
@@ -65,9 +68,13 @@ def death_of(evidence: Evidence, trace: Trace) -> Death | None:
         return Death(trace, manner, at(ending.time_us), signal=ending.signal)
     if ending and ending.status:
         return Death(trace, Manner.STATUS, at(ending.time_us))
-    if not ending and trace not in evidence.outdated and _was_outlived(evidence, trace):
+    if not ending and _is_gone(evidence, trace):
         return Death(trace, Manner.SILENCE, at(trace.last_seen_us + trace.unshipped_us // 2))
     return None
+
+
+def has_crashed(trace: Trace) -> bool:
+    return bool(trace.exit and trace.exit.signal and trace.exit.signal not in _STOP_SIGNALS)
 
 
 def _caught_and_left(evidence: Evidence, trace: Trace) -> Error | None:
@@ -84,6 +91,13 @@ def _caught_and_left(evidence: Evidence, trace: Trace) -> Error | None:
     return None
 
 
+def _is_gone(evidence: Evidence, trace: Trace) -> bool:
+    if trace in evidence.outdated:
+        return False
+    was_replaced = any(new.rank == trace.rank for new in evidence.job.restarted)
+    return was_replaced or _was_outlived(evidence, trace)
+
+
 def _was_outlived(evidence: Evidence, trace: Trace) -> bool:
     """A file that just stops proves nothing: it may be a copy. The other ranks must bear it out."""
     clocks, silent_since = evidence.clocks, evidence.clocks.last_seen(trace)
@@ -92,7 +106,10 @@ def _was_outlived(evidence: Evidence, trace: Trace) -> bool:
             continue
         if complaint_us is not None and silent_since <= complaint_us + _AT_ONCE_US // 4:
             return True
-        if is_affected and clocks.last_seen(other) > silent_since + trace.heartbeat_slack_us:
+        lag_us = 0 if symptoms.first_of(other, Symptom.TIMEOUT) else LONGEST_LAG_US
+        if is_affected and clocks.last_seen(other) > silent_since + max(
+            trace.heartbeat_slack_us, lag_us + _AT_ONCE_US
+        ):
             return True
         ending = other.exit
         if (

@@ -1,11 +1,16 @@
 """One attempt at one job: the traces of its ranks."""
 
+import datetime
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..exceptions import InputError
 from .catalog import Catalog
 from .groups import Group, find_groups
 from .trace import Trace
+
+_LAST_SECOND = 2**35  # a damaged header may claim any time
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -13,6 +18,16 @@ class Job:
     traces: tuple[Trace, ...]  # by rank
     catalog: Catalog
     notes: tuple[str, ...] = ()  # on files that were left out
+    restarted: tuple[Trace, ...] = ()  # started again alone, while the other ranks went on
+    other_tasks: tuple[Trace, ...] = ()  # evaluators and parameter servers
+    previous: "Job | None" = None  # the attempt before this one at the same job
+    attempts: tuple["Job", ...] = ()  # all that were found, oldest first; theirs is empty
+    number: int = 1  # which of them this is
+
+    @property
+    def started(self) -> datetime.datetime:
+        seconds = min(trace.process.start_unix_us for trace in self.traces) // 10**6
+        return datetime.datetime.fromtimestamp(min(seconds, _LAST_SECOND), datetime.timezone.utc)
 
     @property
     def ranks(self) -> list[int]:
@@ -27,3 +42,11 @@ class Job:
     @functools.cached_property
     def groups(self) -> list[Group]:
         return find_groups(self.traces, self.missing_ranks)
+
+
+class SeveralJobs(InputError):
+    """Jobs ran at the same time, so none is the latest."""
+
+    def __init__(self, message: str, jobs: Sequence[Job] = ()) -> None:
+        super().__init__(message)
+        self.jobs = tuple(jobs)  # numbered from 1

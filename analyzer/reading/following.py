@@ -8,8 +8,8 @@ from .loader import Loader
 
 
 class Tail:
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._loader = Loader(paths, follow=True)
+    def __init__(self, paths: Sequence[str], attempt: int | None = None) -> None:
+        self._loader = Loader(paths, follow=True, attempt=attempt)
         self._job: Job | None = None
 
     def refresh(self) -> Job:
@@ -20,9 +20,18 @@ class Tail:
     @property
     def is_complete(self) -> bool:
         """Every rank has written its last record."""
+        if self._job and self._job.number < len(self._job.attempts) and self._is_superseded():
+            return True
         if self._job is None or self._job.missing_ranks:
             return False
         return all(trace.has_ended or trace.gave_up for trace in self._job.traces)
+
+    def _is_superseded(self) -> bool:
+        """A later attempt began after this one's last sign of life, by more than a heartbeat."""
+        traces = self._job.traces if self._job else ()
+        latest = self._job.attempts[-1].traces if self._job else ()
+        alive_until = max(t.lifetime[1] + t.heartbeat_slack_us for t in traces)
+        return min(t.lifetime[0] for t in latest) > alive_until
 
     @property
     def longest_silence(self) -> float:

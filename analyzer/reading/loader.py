@@ -1,5 +1,6 @@
 """From paths to a Job, once or again and again as a job writes."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +12,9 @@ from ..model import stacks
 from ..model.catalog import Catalog
 from ..model.job import Job
 from ..model.trace import Trace
-from . import attempts, sources
+from . import sources
 from .reader import TraceReader
+from .selection import Selection
 
 Progress = Callable[[int, int], None]  # bytes read, bytes in all
 _TRACE_SUFFIXES = (".pb", ".pb.gz")
@@ -34,18 +36,21 @@ class Loader:
         paths: Sequence[str | os.PathLike[str]],
         follow: bool = False,
         progress: Progress | None = None,
+        attempt: int | None = None,
     ) -> None:
         self._paths = [os.fspath(path) for path in paths]
         self._follow = follow
         self._progress = progress
         self._catalog = Catalog()
+        self._selection = Selection(self._catalog, attempt)
         self._contents: dict[str, _Content] = {}
         self._job: Job | None = None
         self._done = self._total = 0
 
     def refresh(self) -> Job:
         """Returns the same object as last time when nothing has changed."""
-        files = [file for path in self._paths for file in sources.list_files(path)]
+        by_path = [sources.list_files(path) for path in self._paths]
+        files = [file for listed in by_path for file in listed]
         known = self._contents
         if self._job and {f.name: f.stamp for f in files} == {n: c.stamp for n, c in known.items()}:
             return self._job
@@ -58,7 +63,7 @@ class Loader:
                 self._read(file, content)
             self._advance(done - self._done)
         self._catalog.forget_arrays()
-        self._job = self._assemble(files)
+        self._job = self._assemble(by_path)
         return self._job
 
     def _read(self, file: sources.File, content: _Content) -> None:
@@ -110,8 +115,8 @@ class Loader:
         if self._progress:
             self._progress(min(self._done, self._total), self._total)
 
-    def _assemble(self, files: list[sources.File]) -> Job:
-        contents = [(file, self._contents[file.name]) for file in files]
+    def _assemble(self, by_path: list[list[sources.File]]) -> Job:
+        contents = [(file, self._contents[file.name]) for files in by_path for file in files]
         traces = [trace for _, content in contents for trace in content.traces]
         problems = sorted({str(p) for _, content in contents for p in content.problems})
         if not traces:
@@ -121,11 +126,15 @@ class Loader:
                 or f"no traces in {where}. Was TRACEDIFF_DIR set for the workers?"
             )
         all_named = all(file.named and len(content.traces) < 2 for file, content in contents)
-        attempt = attempts.choose(traces, all_named)
+        held = {
+            path: [trace for file in files for trace in self._contents[file.name].traces]
+            for path, files in zip(self._paths, by_path, strict=True)
+        }
+        job = self._selection.choose(traces, held, all_named)
         notes = [f"Skipped {problem}" for problem in problems[:5]]
         if problems[5:]:
             notes.append(f"Skipped {wording.count(len(problems) - 5, 'more unreadable file')}")
-        job = Job(attempt.traces, self._catalog, (*notes, *attempt.notes))
+        job = dataclasses.replace(job, notes=(*notes, *job.notes))
         for file, content in contents:
             unreadable = [p for p in content.problems if not isinstance(p, EmptyTrace)]
             if file.named and unreadable and not content.traces and job.missing_ranks:

@@ -44,6 +44,7 @@ def to_fragment(report: Report, variant: str = "") -> str:
         findings,
         warnings(report),
         notes(report),
+        attempts(report),
         el("h2", "Ranks"),
         rank_table(report.ranks),
     ]
@@ -95,6 +96,24 @@ def warnings(report: Report) -> list[Element]:
 
 def notes(report: Report) -> Element | None:
     return el("ul.notes", (el("li", note) for note in report.notes)) if report.notes else None
+
+
+def attempts(report: Report) -> list[Element]:
+    if len(report.attempts) < 2:
+        return []
+    rows = [
+        el(
+            "tr",
+            el("th", f"{a.number}{' (this one)' * (a.number == report.attempt)}", scope="row"),
+            el("td", wording.moment(a.started)),
+            el("td", badge(a.verdict)),
+            el("td", a.summary),
+        )
+        for a in report.attempts
+    ]
+    names = ("attempt", "started", "verdict", "summary")
+    head = el("thead", el("tr", (el("th", name, scope="col") for name in names)))
+    return [el("h2", "Attempts"), el("div.scrolls", el("table.ranks", head, el("tbody", rows)))]
 
 
 def side_card(side: Side, differs: Sequence[str] = (), culprits: Sequence[int] = ()) -> Element:

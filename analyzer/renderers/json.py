@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..report import Finding, RankSummary, Report, Side
+from ..report import Attempt, Finding, RankSummary, Report, Side
 
 SCHEMA = 1
 
@@ -18,6 +18,17 @@ def to_dict(report: Report) -> dict[str, Any]:
         "compared": list(report.compared),
         "notes": list(report.notes),
         "ranks": [_rank(rank) for rank in report.ranks],
+        "attempt": report.attempt,
+        "attempts": [_attempt(attempt) for attempt in report.attempts],
+    }
+
+
+def _attempt(attempt: Attempt) -> dict[str, Any]:
+    return {
+        "number": attempt.number,
+        "started": attempt.started.isoformat(),
+        "verdict": attempt.verdict.value,
+        "summary": attempt.summary,
     }
 
 

@@ -16,6 +16,7 @@ from ..wording import printable
 
 _MOST_SIDES, _MOST_FRAMES, _MOST_NOTES = 4, 5, 6
 _MOST_SOURCE_LINES, _MOST_LESSER = 2, 4
+_MOST_ATTEMPTS = 5
 _WIDEST = 140
 _PLAIN = Console(file=io.StringIO(), force_jupyter=False)
 _COLOURS = {Verdict.AGREE: "green", Verdict.INCONCLUSIVE: "yellow"}
@@ -52,6 +53,8 @@ def _parts(report: Report, width: int, verbose: bool) -> list[RenderableType]:
         notes.append(f"{hidden} more with --verbose.")
     if notes:
         parts += [Text(), *(_tagged("note", note, "bold") for note in notes)]
+    if report.attempts[1:]:
+        parts += [Text(), *_attempts(report, width, verbose)]
     if verbose:
         parts += [Text(), _ranks(report)]
     return parts
@@ -201,6 +204,28 @@ def _wrap(text: Text, width: int) -> list[Text]:
     lines = list(text.wrap(_PLAIN, max(width, 8), overflow="fold"))
     for line in lines:
         line.rstrip()
+    return lines
+
+
+def _attempts(report: Report, width: int, verbose: bool) -> list[RenderableType]:
+    shown = report.attempts
+    if not verbose:
+        shown = shown[: max(report.attempt + _MOST_ATTEMPTS // 2, _MOST_ATTEMPTS)][-_MOST_ATTEMPTS:]
+    some = f"{len(shown)} of {len(report.attempts):,}; all with --verbose. " * (
+        shown != report.attempts
+    )
+    lines: list[RenderableType] = [_tagged("attempts", f"{some}Open one with --attempt N.", "bold")]
+    digits, letters = len(str(shown[-1].number)), max(len(a.verdict) for a in shown)
+    for attempt in shown:
+        line = Text.assemble(
+            f"{'>' if attempt.number == report.attempt else ' '} {attempt.number:>{digits}}  ",
+            (f"{wording.moment(attempt.started)}  ", "dim"),
+            (f"{attempt.verdict.value:<{letters}}  ", _COLOURS.get(attempt.verdict, "red")),
+        )
+        summary = printable(attempt.summary)
+        lines.append(
+            line + (summary if verbose else wording.shorten(summary, max(width - len(line), 8)))
+        )
     return lines
 
 

@@ -1,12 +1,24 @@
 """From a Job to its Report. A new rule is one function in one of these lists."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ..analysis.evidence import Evidence
 from ..model.job import Job
-from ..report import Finding, Report
-from . import cluster, code, divergence, failures, notes, speed, stalls, summaries
+from ..report import Attempt, Finding, Report
+from . import (
+    cluster,
+    code,
+    divergence,
+    failures,
+    history,
+    notes,
+    restarts,
+    speed,
+    stalls,
+    summaries,
+)
 
 Rule = Callable[[Evidence], Iterable[Finding]]
 # These are also given the findings so far, so that they repeat nothing.
@@ -29,9 +41,15 @@ CAUSES: tuple[Rule, ...] = (
     failures.any_failure,
 )
 # Harmless alone, but the first cause of some of the above. These go to the front of the chain.
-DEEPER_CAUSES: tuple[FollowUp, ...] = (cluster.options_behind,)
+DEEPER_CAUSES: tuple[FollowUp, ...] = (
+    cluster.options_behind,
+    restarts.restart_behind,
+)
 # Problems of their own, listed after the chain.
-INDEPENDENT: tuple[FollowUp, ...] = (failures.other_own_errors,)
+INDEPENDENT: tuple[FollowUp, ...] = (
+    failures.other_own_errors,
+    restarts.restart_after,
+)
 # Worth fixing, but perhaps intended. They leave the verdict alone.
 WARNINGS: tuple[FollowUp, ...] = (
     code.code_differs,
@@ -53,6 +71,23 @@ class Diagnosis:
 
 
 def diagnose(job: Job) -> Report:
+    report, jobs = _diagnose_alone(job), job.attempts or (job,)
+    earlier = history.reports_of(jobs[: job.number - 1], _diagnose_alone)
+    later = history.reports_of(jobs[job.number :], _diagnose_alone)
+    hidden = () if later else tuple(history.earlier_attempt(jobs, [*earlier, report]))
+    return dataclasses.replace(
+        report,
+        warnings=hidden + report.warnings,
+        attempts=history.listing(jobs, [*earlier, report, *later]),
+        attempt=job.number,
+    )
+
+
+def list_attempts(jobs: Sequence[Job]) -> tuple[Attempt, ...]:
+    return history.listing(jobs, history.reports_of(jobs, _diagnose_alone))
+
+
+def _diagnose_alone(job: Job) -> Report:
     evidence = Evidence(job)
     diagnosis = apply_rules(evidence)
     findings = diagnosis.findings

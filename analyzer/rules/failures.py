@@ -65,7 +65,7 @@ UNSEEN_MISMATCH = Kind(
     "the cause is in a rank or a collective that was not seen. The notes say which.",
     follows_from_options=True,
 )
-_OWN_ERRORS = (LOCAL_ERROR, SAME_ERROR_EVERYWHERE, KERAS3_FIT)
+OWN_ERRORS = (LOCAL_ERROR, SAME_ERROR_EVERYWHERE, KERAS3_FIT)
 
 
 def failure_before_any_stall(evidence: Evidence) -> Iterator[Finding]:
@@ -115,7 +115,7 @@ def any_failure(evidence: Evidence) -> Iterator[Finding]:
 
 def other_own_errors(evidence: Evidence, chain: Sequence[Finding]) -> Iterator[Finding]:
     """Whatever else went wrong, a rank's own error will strike again once that is mended."""
-    told = {rank for f in chain if kind_of(f) in _OWN_ERRORS for rank in f.sides[0].ranks}
+    told = {rank for f in chain if kind_of(f) in OWN_ERRORS for rank in f.sides[0].ranks}
     deaths = (death_of(evidence, t) for t in evidence.traces if t.errors and t.rank not in told)
     for alike in fold((d for d in deaths if d and d.manner == Manner.ERROR), _sort):
         first, dead = alike[0], [death.trace for death in alike]
@@ -125,10 +125,15 @@ def other_own_errors(evidence: Evidence, chain: Sequence[Finding]) -> Iterator[F
         yield kind.finding(
             f"{'every rank' if is_everyone else who(dead)} failed",
             f"{summary} The message was: {message}" if message else summary,
-            [Side(ranks_of(dead), state=_state(first), stack=_stack(first))],
+            [side_of_dead(alike)],
             () if is_everyone else ranks_of(dead),
             help=fix,
         )
+
+
+def side_of_dead(alike: Sequence[Death]) -> Side:
+    ranks = ranks_of(death.trace for death in alike)
+    return Side(ranks, state=_state(alike[0]), stack=_stack(alike[0]))
 
 
 def _lost_unseen(evidence: Evidence, aborted: list[tuple[Trace, Error]]) -> tuple[int, ...]:
@@ -149,9 +154,7 @@ def _explain(evidence: Evidence, deaths: list[Death]) -> Finding:
     dead = [death.trace for death in first]
     is_everyone = _is_everyone(evidence, dead)
     kind, summary, fix = _cause(first[0], who(dead), is_everyone)
-    sides = [
-        Side(ranks_of(d.trace for d in s), state=_state(s[0]), stack=_stack(s[0])) for s in sorts
-    ]
+    sides = list(map(side_of_dead, sorts))
     fallen = {death.trace for death in deaths}
     wait = next((w for w in evidence.waits if any(t not in fallen for t, _ in w.waiting)), None)
     if wait:

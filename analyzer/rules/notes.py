@@ -79,6 +79,7 @@ def _unfinished(evidence: Evidence) -> Iterator[str]:
             f"no exit is recorded for {who(open_ended)}: still running, killed together with "
             "the rest, or copied before the end."
         )
+    yield from _fallen_silent(evidence, open_ended)
     if joining := [trace for trace in open_ended if trace.is_joining]:
         yield (
             f"{who(joining)} had not got past the strategy's constructor, which waits for every "
@@ -90,6 +91,17 @@ def _unfinished(evidence: Evidence) -> Iterator[str]:
         yield f"{who(left)} began a collective that never finished."
     if not open_ended and (behind := [t for g in evidence.peers for t in g.behind if t.has_ended]):
         yield f"collectives that other ranks finished are not in the trace of {who(behind)}."
+
+
+def _fallen_silent(evidence: Evidence, open_ended: list[Trace]) -> Iterator[str]:
+    clocks = evidence.clocks
+    now = max(map(clocks.last_seen, evidence.traces))
+    if silent := [t for t in open_ended if now - clocks.last_seen(t) > t.heartbeat_slack_us]:
+        yield (
+            f"the trace of {who(silent)} ends "
+            f"{wording.duration(now - max(map(clocks.last_seen, silent)))} before the latest. A "
+            "file on NFS can lag by a minute, and a copy by more, so that alone shows no death."
+        )
 
 
 def _dropped(evidence: Evidence) -> Iterator[str]:
