@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...recorder.format.definitions import Frame
+from ...recorder.format.definitions import Frame, Label
 from ..model import meaning, stacks
 from ..model.catalog import Array, Origin
 from ..model.collectives import UNFINISHED, Collectives, match
 from ..model.trace import Trace
-from . import symptoms
+from . import identities, symptoms
 
 _MOST_MISMATCHES = 8
 
@@ -26,6 +26,12 @@ class Lane:
     @functools.cached_property
     def places(self) -> frozenset[int]:
         return frozenset(np.unique(self.rows.places).tolist())
+
+    @functools.cached_property
+    def created(self) -> frozenset[str]:
+        """The names of its variables."""
+        labels = (self.rows.catalog.origins[i].label for i in np.unique(self.rows.origin).tolist())
+        return frozenset(label.members[0].name for label in labels if label.purpose == "create")
 
 
 @dataclass(frozen=True, order=True)
@@ -133,7 +139,8 @@ class Comparison:
         a, b = ours.origins[x], theirs.origins[y]
         if ours.signatures[x] != theirs.signatures[y]:
             return True
-        if a.site.stack and b.site.stack and meaning.labels_conflict(a.label, b.label):
+        labels_differ = a.site.stack and b.site.stack and meaning.labels_conflict(a.label, b.label)
+        if labels_differ and not self._are_own_names(a.label, b.label):
             return True
         if a.place == b.place or a.place is None or b.place is None:
             return False
@@ -152,6 +159,17 @@ class Comparison:
             return True
         self.substitutions.append((a, b))
         return False
+
+    def _are_own_names(self, a: Label, b: Label) -> bool:
+        """Each rank created a variable named after itself, and neither creates the other's."""
+        if not a.purpose == b.purpose == "create":
+            return False
+        ours, theirs = a.members[0].name, b.members[0].name
+        return (
+            ours not in self.second.created
+            and theirs not in self.first.created
+            and identities.named_after_themselves(ours, self.first.trace, theirs, self.second.trace)
+        )
 
     def _versions_differ(self) -> bool:
         return self.first.trace.process.versions != self.second.trace.process.versions

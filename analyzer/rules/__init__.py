@@ -8,8 +8,10 @@ from ..analysis.evidence import Evidence
 from ..model.job import Job
 from ..report import Attempt, Finding, Report
 from . import (
+    callbacks,
     cluster,
     code,
+    datasets,
     divergence,
     failures,
     history,
@@ -17,6 +19,7 @@ from . import (
     restarts,
     speed,
     stalls,
+    strategies,
     summaries,
 )
 
@@ -28,11 +31,14 @@ FollowUp = Callable[[Evidence, Sequence[Finding]], Iterable[Finding]]
 # later ones would find follows from it.
 CAUSES: tuple[Rule, ...] = (
     cluster.strategy_without_cluster,
+    strategies.second_cluster,
     cluster.clusters_differ,
     cluster.rank_claimed_twice,
     cluster.workers_alone,
     cluster.devices_differ,
     cluster.proxy_in_the_way,
+    strategies.strategy_unused,
+    strategies.second_strategy,
     divergence.divergences,
     divergence.replicas_differ,
     failures.failure_before_any_stall,
@@ -54,9 +60,13 @@ INDEPENDENT: tuple[FollowUp, ...] = (
 WARNINGS: tuple[FollowUp, ...] = (
     code.code_differs,
     speed.stragglers,
+    datasets.unseeded_shuffle,
 )
 # Each adds what it knows to the first cause, whichever rule found that.
-CONTEXT: tuple[Callable[[Evidence, Finding], Finding], ...] = (code.with_code_detail,)
+CONTEXT: tuple[Callable[[Evidence, Finding], Finding], ...] = (
+    callbacks.with_callback_details,
+    code.with_code_detail,
+)
 
 
 @dataclass(frozen=True)

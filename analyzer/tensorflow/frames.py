@@ -4,6 +4,8 @@ from ...recorder.format.definitions import Frame, Owner, Stack
 from ..model.trace import Error, Trace
 
 TRAINING_LOOP = "fit"
+# Keras adds these by itself, the second only where it prints.
+BUILT_IN_CALLBACKS = ("History", "ProgbarLogger")
 _KERAS_LOOPS = (TRAINING_LOOP, "evaluate", "predict", "train_on_batch", "test_on_batch")
 
 
@@ -27,6 +29,21 @@ def opens_an_epoch(stack: Stack) -> bool:
     return "reset_metrics" in functions(stack)
 
 
+def is_in_coordinator(stack: Stack) -> bool:
+    return any("/distribute/coordinator/" in frame.file for frame in _of_framework(stack))
+
+
+def loop_entry(stack: Stack) -> Stack:
+    """The stack that set up a list of callbacks, as far in as fit or whatever else will run it."""
+    while stack and _is_of_callbacks(stack[-1]):
+        stack = stack[:-1]
+    return stack
+
+
+def is_called_by_callback_list(stack: Stack, frame: Frame) -> bool:
+    return any(map(_is_of_callbacks, stack[: stack.index(frame)]))
+
+
 def is_keras3_loop_error(trace: Trace, error: Error) -> bool:
     in_loop = any(
         frame.file.startswith("keras/src/backend/tensorflow/") and frame.function in _KERAS_LOOPS
@@ -37,6 +54,10 @@ def is_keras3_loop_error(trace: Trace, error: Error) -> bool:
     calls_loop = any(f".{name}(" in frame.source for frame in error.stack for name in _KERAS_LOOPS)
     is_known_error = "PerReplica" in error.message or "Invalid reduction dimension" in error.message
     return is_keras3 and (in_loop or calls_loop) and is_known_error
+
+
+def _is_of_callbacks(frame: Frame) -> bool:
+    return frame.owner == Owner.FRAMEWORK and "keras/src/callbacks" in frame.file
 
 
 def _of_framework(stack: Stack) -> list[Frame]:

@@ -15,6 +15,9 @@ _HOOKS = (
     ("callers", "lines across replica threads and AutoGraph"),
     ("labels", "the variables behind gradients"),
     ("strategies", "the set-up of strategies"),
+    ("parameter_servers", "the tasks of ParameterServerStrategy"),
+    ("datasets", "the shuffling and sharding of datasets"),
+    ("callbacks", "the callbacks of Keras"),
     ("checkpoints", "checkpoint restores"),
     ("blind_spots", "any use of DTensor or NCCL ops"),
 )

@@ -7,15 +7,13 @@ from tensorflow.python.distribute import collective_all_reduce_strategy, mirrore
 from tensorflow.python.eager import context
 
 from .. import session
-from ..format.cluster import Cluster, make_cluster
+from ..format.cluster import MULTI_WORKER_STRATEGY, Cluster, make_cluster
 from ..process.proxies import proxy_for
 from ..stacks import frames
 from ..stacks.interruptions import suppress_ours
 from ..writing.recording import text
-from . import callers, kinds, probes
+from . import callers, datasets, kinds, probes
 from .patching import Function, wrap
-
-_MULTI_WORKER = "MultiWorkerMirroredStrategy"
 
 
 def install() -> None:
@@ -24,18 +22,18 @@ def install() -> None:
     # Both run after the resolver has settled the cluster. Estimator calls the first again.
     @wrap(extended, "_initialize_multi_worker")
     def join(original: Function, self: Any, resolver: Any) -> Any:
-        return _construct(_MULTI_WORKER, _resolve(resolver), original, self, resolver)
+        return construct(MULTI_WORKER_STRATEGY, resolve(resolver), original, self, resolver)
 
     @wrap(extended, "_initialize_local")
     def stay_alone(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
-        return _construct(_MULTI_WORKER, Cluster(), original, self, *args, **kwargs)
+        return construct(MULTI_WORKER_STRATEGY, Cluster(), original, self, *args, **kwargs)
 
     @wrap(mirrored_strategy.MirroredExtended, "_initialize_strategy")
     def mirror(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
-        return _construct("MirroredStrategy", Cluster(), original, self, *args, **kwargs)
+        return construct("MirroredStrategy", Cluster(), original, self, *args, **kwargs)
 
 
-def _construct(
+def construct(
     name: str, cluster: Cluster | None, original: Function, extended: Any, /, *a: Any, **k: Any
 ) -> Any:
     if cluster is None:
@@ -46,11 +44,11 @@ def _construct(
     except Exception as error:
         callers.record_raised(error)
         raise
-    _record_ready(cluster, extended)
+    _record_ready(name, cluster, extended)
     return result
 
 
-def _resolve(resolver: Any) -> Cluster | None:
+def resolve(resolver: Any) -> Cluster | None:
     with suppress_ours(Exception):  # TensorFlow is about to raise the same
         spec = resolver.cluster_spec()
         jobs = spec if isinstance(spec, dict) else spec.as_dict()
@@ -61,7 +59,7 @@ def _resolve(resolver: Any) -> Cluster | None:
 @session.guarded
 def _record_start(name: str, cluster: Cluster, extended: Any) -> None:
     recording = session.recording(cluster if cluster.jobs else None)
-    if cluster.jobs:
+    if cluster.jobs and name == MULTI_WORKER_STRATEGY:
         probes.own_task = cluster
     options = getattr(extended, "_communication_options", None)
     communication = {
@@ -84,7 +82,8 @@ def _record_start(name: str, cluster: Cluster, extended: Any) -> None:
 
 
 @session.guarded
-def _record_ready(cluster: Cluster, extended: Any) -> None:
-    devices = [kinds.local_name(device) for device in extended._devices]
-    joined = bool(cluster.jobs) and context.executing_eagerly()
+def _record_ready(name: str, cluster: Cluster, extended: Any) -> None:
+    devices = [kinds.local_name(device) for device in getattr(extended, "_devices", ())]
+    joined = name == MULTI_WORKER_STRATEGY and bool(cluster.jobs) and context.executing_eagerly()
     session.recording().write_lasting(strategy_ready={"devices": devices, "joined": joined})
+    datasets.write_shardings()

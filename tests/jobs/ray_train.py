@@ -1,4 +1,4 @@
-"""A Ray Train job. With an argument, one worker alone touches the model for a checkpoint."""
+"""A Ray Train job. If `broken`, one worker alone saves a checkpoint. If `raises`, one raises."""
 
 import os
 import sys
@@ -23,6 +23,8 @@ def train(config):
     data = tf.data.Dataset.from_tensors((np.ones((8, 4), "float32"),) * 2).repeat()
     for _ in range(2):
         model.fit(data, steps_per_epoch=2, verbose=0)
+        if config["raises"] and ray.train.get_context().get_world_rank() == 1:
+            raise ValueError("a bad batch")
         if not config["broken"] or ray.train.get_context().get_world_rank() == 0:
             model.save_weights(tempfile.mkdtemp() + "/weights")  # checkpoint
 
@@ -35,7 +37,7 @@ ray.init(
 )
 TensorflowTrainer(
     train,
-    train_loop_config={"broken": len(sys.argv) > 1},
+    train_loop_config={fault: fault in sys.argv for fault in ("broken", "raises")},
     scaling_config=ScalingConfig(num_workers=2),
     run_config=RunConfig(storage_path=os.path.abspath("results")),
 ).fit()

@@ -261,6 +261,7 @@ def test_workers_that_each_restart_in_turn_make_a_new_attempt(job):
 def test_a_lost_trace_of_an_earlier_attempt_is_no_lone_restart(job):
     job.healthy()[0].path.unlink()
     for rank in job.ranks(2, start=20):
+        rank.steps(1)
         rank.live(600)
         rank.exit()
     assert verdicts(job.report()) == ["inconclusive", "agree"]

@@ -168,6 +168,8 @@ def test_a_child_that_died_with_a_workers_variables_is_a_note(job):
 
 def test_a_version_difference_alone_is_a_note(job):
     for index, version in enumerate(("2.18.0", "2.22.0")):
-        job.rank(cluster(2, index), versions={"tensorflow": version}).exit()
+        rank = job.rank(cluster(2, index), versions={"tensorflow": version})
+        rank.steps(1)
+        rank.exit()
     report = job.report()
     assert report.verdict == "agree" and "2.18.0 on rank 0" in report.notes[0]
