@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tracediff.cli.workers import local_workers
+from tracediff.launcher.workers import local_workers
 
 
 @contextlib.contextmanager

@@ -1,8 +1,10 @@
 import importlib.resources
 import importlib.util
+import sys
 
 import click
 
+from ..launcher.processes import Plan
 from . import terminal
 from .run import DEFAULT_TIMEOUT, run_job
 
@@ -18,4 +20,5 @@ def command(output: terminal.Output) -> None:
         )
     script = importlib.resources.files("tracediff.examples") / "slot_order.py"
     terminal.say("This job creates two variables in another order on one worker.")
-    terminal.finish(run_job([str(script)], 2, None, DEFAULT_TIMEOUT), output)
+    plan = Plan([sys.executable, str(script)], 2, DEFAULT_TIMEOUT)
+    terminal.finish(run_job(plan, str(script)), output)

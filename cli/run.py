@@ -1,26 +1,43 @@
-import os
+import shlex
 import signal
 import sys
-import tempfile
-import time
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from ..analyzer import InputError, Report
-from ..analyzer.live import Follower
-from . import terminal
-from .workers import Worker, local_workers
+from ..analyzer import InputError, Report, wording
+from ..launcher.commands import command_of, module_command
+from ..launcher.processes import Plan
+from ..launcher.supervision import Moment, new_folder, supervise
+from . import progress, terminal
 
 DEFAULT_TIMEOUT = 300.0
-_POLL_SECONDS = 0.5
-# Long enough for TensorFlow to notice too, and for the other ranks to reach the same place.
-_SETTLING_SECONDS = 3.0
+_SECONDS = click.FloatRange(0, min_open=True)
 
 
-@click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option("-n", "--workers", type=click.IntRange(1, 256), default=2, show_default=True)
+class _Run(click.Command):
+    """Click drops the `--` in front of the command, which says that it is no Python script."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        options = given[: len(given) - len(ctx.params.get("words") or ())]
+        ctx.params["as_typed"] = options[-1:] == ["--"]
+        return rest
+
+
+@click.command("run", cls=_Run, context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-n",
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=2,
+    show_default=True,
+    help="How many ranks train.",
+)
+@click.option("-m", "--module", is_flag=True, help="Run a module, as `python -m` does.")
+@click.option("--chief", is_flag=True, help="Make rank 0 a task of type chief.")
+@click.option("--evaluator", is_flag=True, help="Start one more task, of type evaluator.")
 @click.option(
     "--dir",
     "directory",
@@ -29,93 +46,92 @@ _SETTLING_SECONDS = 3.0
 )
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, min_open=True),
+    type=_SECONDS,
+    metavar="SECONDS",
     default=DEFAULT_TIMEOUT,
     show_default=True,
-    help="Stop the job once it has been stalled for this many seconds.",
+    help="Stop the job once it has been stalled for this long.",
 )
+@click.option(
+    "--time-limit",
+    type=_SECONDS,
+    metavar="SECONDS",
+    help="Stop the job after this long, whatever it is doing. The exit status is then never 0.",
+)
+@click.option("--live", is_flag=True, help="Show the workers' output, each line after its rank.")
 @terminal.report_options
-@click.argument("script", type=click.Path(exists=True, dir_okay=False))
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="COMMAND...")
 def command(
     workers: int,
+    module: bool,
+    chief: bool,
+    evaluator: bool,
     directory: Path | None,
     timeout: float,
+    time_limit: float | None,
+    live: bool,
     output: terminal.Output,
-    script: str,
-    arguments: tuple[str, ...],
+    words: tuple[str, ...],
+    as_typed: bool,
 ) -> None:
-    """Run SCRIPT on local workers with recording on, and diagnose it.
+    """Run a job on local workers with recording on, and diagnose it.
+
+    \b
+    tracediff run -n 2 train.py --epochs 1
+    tracediff run -n 2 -m pkg.train --epochs 1
+    tracediff run -n 2 -- ./wrapper.sh --flag
 
     The job is stopped when it diverges or fails, or stays stalled past the timeout.
-    Options go before SCRIPT; what follows it is passed to it.
+    Options go before the script, module or command; what follows it is passed to it.
     """
-    terminal.finish(run_job([script, *arguments], workers, directory, timeout), output)
+    try:
+        resolved = module_command(words) if module else command_of(words, as_typed)
+    except InputError as problem:
+        raise terminal.Refusal(problem) from None
+    plan = Plan(resolved, workers, timeout, time_limit, chief, evaluator)
+    terminal.finish(run_job(plan, words[0], directory, live), output)
 
 
-def run_job(script: Sequence[str], count: int, directory: Path | None, timeout: float) -> Report:
-    folder = _new_folder(directory)
-    environ = {"TRACEDIFF_STALL_SECONDS": f"{min(60, timeout / 5):g}", **os.environ}
-    environ["TRACEDIFF_DIR"] = str(folder)
+def run_job(plan: Plan, title: str, directory: Path | None = None, live: bool = False) -> Report:
     for name in ("SIGTERM", "SIGHUP", "SIGQUIT"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    terminal.say(f"Running {script[0]} on {count} local workers. Traces and logs: {folder}")
-    follower = Follower([str(folder)])
+    folder = None
     try:
-        with local_workers(count, [sys.executable, *script], folder, environ) as workers:
-            _supervise(workers, follower, timeout)
-            report = follower.poll()  # before our own signals become part of the story
-            statuses = [worker.poll() for worker in workers]
+        folder = new_folder(directory)
+        terminal.say(f"Running {title} on {_cluster(plan)}. Traces and logs: {folder}")
+        with progress.status_line("Starting") as line:
+            report = supervise(
+                plan, folder, line.print if live else None, lambda now: line.update(_status(now))
+            )
     except KeyboardInterrupt:
         terminal.say(
-            f"Interrupted. The workers are stopped; to see how far they got: tracediff {folder}"
+            "Interrupted. The workers are stopped; to see how far they got: "
+            f"tracediff {shlex.quote(str(folder))}"
         )
         sys.exit(130)
     except InputError as problem:
         raise terminal.Refusal(problem) from None
-    for rank, status in enumerate(statuses):
-        if status and not follower.has_problem:
-            terminal.say(
-                f"Worker {rank} exited with status {status}; see {folder / f'rank{rank}.log'}"
-            )
-    if report is None:
-        raise terminal.Refusal(
-            f"no worker built a strategy or ran a collective. Their logs are in {folder}. "
-            "`tracediff doctor` checks the set-up."
-        )
     terminal.say("")
     return report
 
 
-def _new_folder(directory: Path | None) -> Path:
-    try:
-        if directory is None:
-            return Path(tempfile.mkdtemp(prefix="tracediff-"))
-        directory.mkdir(parents=True, exist_ok=True)
-        if any(directory.glob("rank*")):  # an earlier run keeps its traces and its logs
-            return Path(tempfile.mkdtemp(prefix="run-", dir=directory)).absolute()
-        return directory.absolute()
-    except OSError as error:
-        raise terminal.Refusal(f"cannot write to {directory}: {error.strerror}") from None
+def _cluster(plan: Plan) -> str:
+    chief = ", with rank 0 as the chief" if plan.chief else ""
+    evaluator = f"{',' * plan.chief} and an evaluator" if plan.evaluator else ""
+    return wording.count(plan.count, "local worker") + chief + evaluator
 
 
-def _supervise(workers: Sequence[Worker], follower: Follower, timeout: float) -> None:
-    troubled_since = None
-    while any(worker.poll() is None for worker in workers):
-        time.sleep(_POLL_SECONDS)
-        report, now = follower.poll(), time.monotonic()
-        has_crashed = any(worker.poll() for worker in workers)
-        # Without the C probe, a worker that waits to join can record no stall.
-        is_joining = follower.run is not None and any(t.is_joining for t in follower.run.traces)
-        if not (follower.has_problem or has_crashed or is_joining):
-            troubled_since = None
-            continue
-        troubled_since = troubled_since or now
-        may_clear = not follower.has_problem or (report and report.findings[0].may_clear)
-        patience = timeout if may_clear else _SETTLING_SECONDS
-        if has_crashed and follower.has_problem:
-            patience = _SETTLING_SECONDS
-        if now - troubled_since >= patience:
-            terminal.say("Stopping the workers.")
-            return
+def _status(now: Moment) -> str:
+    running = [task for task, status in now.statuses.items() if status is None]
+    state = progress.so_far(now.follower)
+    if all(task.rank is None for task in running):
+        state = "Only the evaluator is left"
+    elif now.stops_in is not None and not now.follower.has_problem:
+        # Joining is the usual start, and no reason for a countdown.
+        if not any(now.statuses.values()):
+            return "Waiting for every worker to join"
+        state = "A worker has failed"
+    if now.stops_in is not None:
+        return f"Stopping in {now.stops_in:.0f} s: {state}"
+    return f"{state} ({len(running)} of {len(now.statuses)} running)"

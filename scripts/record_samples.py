@@ -16,7 +16,7 @@ from pathlib import Path
 from google.protobuf.message import Message
 
 from tracediff.analyzer import load
-from tracediff.cli.workers import local_workers
+from tracediff.launcher.workers import local_workers
 from tracediff.recorder import trace_pb2
 from tracediff.recorder.format import wire
 

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from tracediff.analyzer import load
-from tracediff.cli.workers import local_workers
+from tracediff.launcher.workers import local_workers
 
 JOBS = Path(__file__).parent / "jobs"
 TRACEDIFF = [sys.executable, "-m", "tracediff.cli"]

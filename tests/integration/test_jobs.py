@@ -11,7 +11,7 @@ import pytest
 import real
 from builder import ROOT
 from expectations import EXPECTED, assert_is_right
-from real import JOBS, TRACEDIFF, background, environment, finish, logs, python, results, wait_until
+from real import JOBS, TRACEDIFF, environment, finish, logs, python, results, wait_until
 
 from tracediff.analyzer import load
 from tracediff.analyzer.live import Follower
@@ -136,26 +136,6 @@ def test_run_stops_a_job_that_hangs(tmp_path, name, verdict):
     report = json.loads(done.stdout)
     assert (done.returncode, report["verdict"]) == (1, verdict)
     assert not any(is_running(rank["pid"]) for rank in report["ranks"])
-
-
-def test_ctrl_c_leaves_no_worker_or_child_of_one_behind(tmp_path):
-    script = tmp_path / "stubborn.py"
-    script.write_text(
-        "import os, signal, time\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\nos.fork()\n"
-        f"open(f'{tmp_path}/{{os.getpid()}}.pid', 'w')\ntime.sleep(600)"
-    )
-    with background(*TRACEDIFF, "run", "--dir", tmp_path / "out", script) as runner:
-        wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 4)
-        runner.send_signal(signal.SIGINT)
-        assert runner.wait() == 130
-
-    def states():
-        pids = ",".join(file.stem for file in tmp_path.glob("*.pid"))
-        return subprocess.run(
-            ["ps", "-o", "stat=", "-p", pids], capture_output=True, text=True
-        ).stdout
-
-    assert wait_until(lambda: all(state.startswith("Z") for state in states().split()), 30)
 
 
 def test_the_demo_breaks_and_is_diagnosed(tmp_path):

@@ -10,9 +10,31 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-_GRACE_SECONDS = 3
+GRACE_SECONDS = 3
 Worker = subprocess.Popen[bytes]
+
+
+class Task(NamedTuple):
+    type: str
+    number: int  # among the tasks of its type
+    rank: int | None  # an evaluator has none
+
+    @property
+    def name(self) -> str:
+        return self.type if self.rank is None else f"rank {self.rank}"
+
+    @property
+    def log_name(self) -> str:
+        return f"{self.type}{self.number}.log" if self.rank is None else f"rank{self.rank}.log"
+
+
+def tasks_of(count: int, chief: bool = False, evaluator: bool = False) -> list[Task]:
+    """`count` ranks, of which the first may be the chief."""
+    tasks = [Task("chief", 0, 0)] if chief else []
+    tasks += [Task("worker", rank - chief, rank) for rank in range(chief, count)]
+    return tasks + [Task("evaluator", 0, None)] * evaluator
 
 
 @contextlib.contextmanager
@@ -22,21 +44,24 @@ def local_workers(
     logs: Path,
     environ: Mapping[str, str],
     cwd: Path | None = None,
+    chief: bool = False,
+    evaluator: bool = False,
 ) -> Iterator[list[Worker]]:
-    """Each writes to `logs`/rank<N>.log. On the way out they are stopped, with their children."""
+    """Each writes its log into `logs`. On the way out they are stopped, with their children."""
+    tasks = tasks_of(count, chief, evaluator)
+    cluster: dict[str, list[str]] = {}
     with contextlib.ExitStack() as held:
-        listeners = [
-            held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        cluster = {"worker": [f"127.0.0.1:{s.getsockname()[1]}" for s in listeners]}
+        for task in tasks:
+            listener = held.enter_context(socket.create_server(("127.0.0.1", 0)))
+            cluster.setdefault(task.type, []).append(f"127.0.0.1:{listener.getsockname()[1]}")
     base = dict(environ)
     exempt = "no_grpc_proxy" if "no_grpc_proxy" in base else "no_proxy"
     base[exempt] = ",".join(filter(None, (base.get(exempt), "127.0.0.1")))
     workers: list[Worker] = []
     try:
-        for rank in range(count):
-            config = {"cluster": cluster, "task": {"type": "worker", "index": rank}}
-            with open(logs / f"rank{rank}.log", "wb") as log:
+        for task in tasks:
+            config = {"cluster": cluster, "task": {"type": task.type, "index": task.number}}
+            with open(logs / task.log_name, "wb") as log:
                 workers.append(
                     subprocess.Popen(
                         command,
@@ -56,7 +81,7 @@ def local_workers(
 def stop(workers: Sequence[Worker]) -> None:
     try:
         _signal_all(workers, signal.SIGTERM)
-        deadline = time.monotonic() + _GRACE_SECONDS
+        deadline = time.monotonic() + GRACE_SECONDS
         while time.monotonic() < deadline and any(w.poll() is None for w in workers):
             time.sleep(0.05)
     finally:  # also on a second Ctrl-C

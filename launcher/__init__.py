@@ -1,0 +1,1 @@
+"""Running a job on this machine, for `tracediff run` and `tracediff.testing`."""

@@ -1,0 +1,44 @@
+"""A worker that records through the real recorder, and needs no TensorFlow to start."""
+
+import json
+import os
+import sys
+import time
+
+from tracediff.recorder import session
+from tracediff.recorder.format.cluster import from_tf_config
+from tracediff.recorder.format.definitions import Frame, Site
+from tracediff.recorder.writing.sink import Keys
+
+cluster = from_tf_config(os.environ["TF_CONFIG"])
+
+
+def reduce(key, size=4, finish=True):
+    recording = session.recording()
+    site = Site("all_reduce", "float32", 4, "CPU:0", "SUM", (Frame("train.py", 1, "main"),))
+    ticket = recording.sink.begin(recording.probe(site), Keys(cluster.size, 1, key), (size,))
+    if finish:
+        recording.sink.end(ticket)
+
+
+def main(*arguments):
+    print("started", json.dumps([cluster.task, arguments]))
+    if not cluster.trains:
+        if "failing_evaluator" in arguments:
+            os._exit(4)
+        time.sleep(600 * ("endless_evaluator" in arguments))
+        return
+    reduce(1)
+    if "diverge" in arguments:
+        reduce(2, size=4 + cluster.rank)
+    if "hang" in arguments and cluster.rank == 0:
+        reduce(2, finish=False)
+    if "hang" in arguments:
+        time.sleep(600)
+    for key in range(3, 6000) if "go_on" in arguments else ():
+        reduce(key)
+        time.sleep(0.1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
