@@ -5,8 +5,18 @@
 >>> run.to_dataframe()
 """
 
-from .exceptions import InputError
+from .exceptions import InputError, ProblemFound
 from .report import Attempt, Finding, Report, Side, Verdict
 from .run import Run, load
 
-__all__ = ["Attempt", "Finding", "InputError", "Report", "Run", "Side", "Verdict", "load"]
+__all__ = [
+    "Attempt",
+    "Finding",
+    "InputError",
+    "ProblemFound",
+    "Report",
+    "Run",
+    "Side",
+    "Verdict",
+    "load",
+]

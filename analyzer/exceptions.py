@@ -1,4 +1,6 @@
-"""The ways in which input can be unusable."""
+"""The ways in which input can be unusable, and the failure of a user's test."""
+
+from typing import Any
 
 
 class InputError(ValueError):
@@ -23,3 +25,9 @@ class NoTraces(InputError):
 
 class NoSuchAttempt(InputError):
     """The attempt that was asked for is not there, or not yet."""
+
+
+class ProblemFound(AssertionError):
+    """Raised by `Report.raise_if_problem`. Its message is the report."""
+
+    report: Any

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..recorder.format.definitions import Stack
+from .exceptions import ProblemFound
 
 
 class Verdict(str, enum.Enum):
@@ -111,6 +112,14 @@ class Report:
     def exit_status(self, strict: bool = False) -> int:
         """With `strict`, a warning counts as a problem."""
         return 1 if strict and self.warnings else self.verdict.exit_status
+
+    def raise_if_problem(self, strict: bool = False) -> None:
+        """Fail a test unless the verdict is `agree`, and with `strict` on a warning too."""
+        __tracebackhide__ = True  # pytest then shows the caller's line
+        if self.exit_status(strict):
+            problem = ProblemFound(repr(self).rstrip())
+            problem.report = self
+            raise problem
 
     def to_dict(self) -> dict[str, Any]:
         """What `tracediff --json` prints."""

@@ -5,6 +5,7 @@ import functools
 import importlib.machinery
 import inspect
 import io
+import marshal
 import os
 import pickle
 import sys
@@ -32,6 +33,8 @@ class _MadeByTensorFlow(Exception):
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops its file name, which reports cite
+            return marshal.loads, (marshal.dumps(value),)
         for kind in type(value).__mro__:
             if kind.__name__ in _RUNTIME_CLASSES and kind.__module__.split(".")[0] in _FRAMEWORKS:
                 raise _MadeByTensorFlow

@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 from tracediff.analyzer import load
 from tracediff.launcher.workers import local_workers
 
@@ -53,6 +55,13 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.1)
     return outcome
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def finish(job):

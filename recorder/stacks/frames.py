@@ -14,6 +14,7 @@ from .sources import lines_of
 Position = tuple[str, int, str]  # file, line, function
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TEST_WORKER = os.path.join(os.path.dirname(OWN_FOLDER[:-1]), "testing", "worker.py")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _DEEPEST = 200
 _BRIEF = 3
@@ -108,7 +109,7 @@ def _column(frame: FrameType, line: int) -> int | None:
 @functools.lru_cache(maxsize=4096)
 def classify(file: str) -> tuple[str, Owner, bool]:
     """A file's name in the trace (none for our own), whose it is, and whether it is plumbing."""
-    if file.startswith(OWN_FOLDER):
+    if file.startswith(OWN_FOLDER) or file == _TEST_WORKER:
         return "", Owner.FRAMEWORK, True
     if installed := _INSTALLED.fullmatch(file.replace(os.sep, "/")):
         name = installed[1] or installed[2]

@@ -11,7 +11,7 @@ import sys
 import pexpect
 import psutil
 import pytest
-from real import JOBS, TRACEDIFF, background, environment, wait_until
+from real import JOBS, TRACEDIFF, background, environment, is_alive, wait_until
 
 from tracediff.launcher.commands import command_of
 from tracediff.launcher.logs import LogTail
@@ -47,13 +47,6 @@ def executable(path, text):
     path.write_bytes(text.encode())
     path.chmod(0o755)
     return path
-
-
-def is_alive(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_module_gets_all_that_follows_its_name(run, tmp_path):
