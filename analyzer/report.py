@@ -54,6 +54,31 @@ class Agreed:
 
 
 @dataclass(frozen=True)
+class Series:
+    name: str
+    steps: tuple[int, ...]
+    values: tuple[float, ...]
+    is_background: bool = False  # what the others are to be held against
+
+
+class Unit(enum.Enum):
+    NUMBER = enum.auto()
+    SHARE = enum.auto()
+    MICROSECONDS = enum.auto()
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A measure against training steps, thinned to a few hundred points."""
+
+    title: str
+    unit: Unit
+    series: tuple[Series, ...]
+    marked_step: int | None = None
+    mark: str = ""  # what happened in that step
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: str
     verdict: Verdict  # a warning's is AGREE, as it decides nothing
@@ -71,6 +96,8 @@ class Finding:
     step: int | None = None  # the training step during which it arose, from 1
     variables: tuple[str, ...] = ()
     may_clear: bool = False  # a running job may yet get over it
+    extra_ranks: tuple[int, ...] = ()  # their collective here has no counterpart on the others
+    plot: Plot | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

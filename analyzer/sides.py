@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Iterable
 
 from . import wording
+from .analysis.diffs import Extra
 from .analysis.folding import ranks_of
 from .analysis.waiting import Wait
 from .model.collectives import Collective
 from .model.trace import Trace
-from .report import Side
+from .report import Report, Side
 
 _COMPARED = ("op", "dtype", "shape", "bytes", "reduction", "group_size", "label", "members")
 
@@ -41,6 +42,20 @@ def differing_fields(sides: list[Side]) -> tuple[str, ...]:
         if side.op
     ]
     return tuple(name for name in _COMPARED if len({getattr(side, name) for side in ran}) > 1)
+
+
+def extra_between(report: Report, first: Trace, second: Trace) -> Extra | None:
+    """The collective that the report says one of these two ranks ran, and the other did not."""
+    for finding in report.findings:
+        ran = [trace.rank in finding.extra_ranks for trace in (first, second)]
+        if ran[0] != ran[1]:
+            rows = (second if ran[1] else first).instances
+            there = (rows.group_key == finding.group_key) & (rows.occurrence == finding.occurrence)
+            there &= rows.instance_key == finding.instance_key
+            other = (first if ran[1] else second).rank
+            if any(other in side.ranks for side in finding.sides):
+                return Extra(int(ran[1]), int(there.argmax()))
+    return None
 
 
 def who(traces: Iterable[Trace]) -> str:

@@ -68,11 +68,13 @@ def explain_absence(ran: Branch, row: Collective, other: Branch) -> Cause:
             f"and skipped a collective that {ran.who} ran.",
             details=_conditions(ran, row.origin.site.stack, ()),
             suspect=suspect,
+            extra=ran,
         )
     return Cause(
         SKIPPED_KEY,
         f"{other.who} went past instance {row.instance_key} without running it.",
         suspect=other if other.row is None or other.row.instance_key > row.instance_key else None,
+        extra=ran,
     )
 
 
@@ -109,14 +111,16 @@ def _lone_collective(ran: Branch, row: Collective, other: Branch, reason: str = 
     if label.purpose == "create":
         name = label.members[0].name
         summary = f"{ran.who} created {name}, a variable that {other.who} did not."
-        return Cause(VARIABLE_ON_SOME_RANKS, summary, fix, details, suspect, variables=(name,))
+        return Cause(
+            VARIABLE_ON_SOME_RANKS, summary, fix, details, suspect, variables=(name,), extra=ran
+        )
     if len(ran.lanes) > len(other.lanes):
         summary = f"{other.who} skipped a collective that {ran.who} ran."
-        return Cause(SKIPPED_COLLECTIVE, summary, details=details)
+        return Cause(SKIPPED_COLLECTIVE, summary, details=details, extra=ran)
     extra = detours.rejoins_after(ran, other) or 1
     what = "a collective" if extra == 1 else f"{extra} collectives"
     summary = f"{ran.who} ran {what} that {other.who} did not."
-    return Cause(EXTRA_COLLECTIVE, summary, fix, details, suspect)
+    return Cause(EXTRA_COLLECTIVE, summary, fix, details, suspect, extra=ran)
 
 
 def _unequal_steps(long: Branch, row: Collective, short: Branch) -> Cause:
@@ -144,7 +148,7 @@ def _unequal_steps(long: Branch, row: Collective, short: Branch) -> Cause:
             f"After {steps} of {function}(), {long.who} began another epoch and "
             f"{short.who} {where}."
         )
-        return Cause(UNEQUAL_STEPS, summary, fixes.EQUAL_EPOCHS)
+        return Cause(UNEQUAL_STEPS, summary, fixes.EQUAL_EPOCHS, extra=long)
     else:
         counts = (
             f"{long.who} came {wording.count(more, 'time')}, and {short.who} only "
@@ -153,7 +157,7 @@ def _unequal_steps(long: Branch, row: Collective, short: Branch) -> Cause:
     loops = [(f, b) for f, b in blocks.own_blocks(row.origin.stack, short.stack) if b.is_loop]
     details = tuple(f"The loop is `{b.source}` ({_at(f, b)})." for f, b in loops[-1:])
     summary = f"{counts}; then {short.who} {where}."
-    return Cause(UNEQUAL_STEPS, summary, details=details)
+    return Cause(UNEQUAL_STEPS, summary, details=details, extra=long)
 
 
 def _next_step(long: Branch, short: Branch) -> int:

@@ -181,6 +181,7 @@ def _finding(evidence: Evidence, fork: Fork, cause: Cause, is_first: bool) -> Fi
         differs=differing_fields(sides),
         details=details,
         before=before,
+        extra_ranks=cause.extra.ranks if cause.extra else (),
     )
 
 

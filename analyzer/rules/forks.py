@@ -99,6 +99,7 @@ class Cause:
     suspect: Branch | None = None  # blamed when no side is in the minority
     shifts: bool = True  # every later pair is off too
     variables: tuple[str, ...] = ()
+    extra: Branch | None = None  # its collective has no counterpart
 
 
 def fork_at(peers: Peers, mismatch: Mismatch) -> Fork | None:

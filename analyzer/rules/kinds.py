@@ -37,6 +37,7 @@ class Kind:
         differs: Iterable[str] = (),
         details: Iterable[str] = (),
         before: Iterable[Agreed] = (),
+        extra_ranks: Iterable[int] = (),
     ) -> Finding:
         return Finding(
             kind=self.id,
@@ -55,6 +56,7 @@ class Kind:
             step=step,
             variables=tuple(dict.fromkeys(filter(None, variables))),
             may_clear=self.may_clear,
+            extra_ranks=tuple(extra_ranks),
         )
 
 

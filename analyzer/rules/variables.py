@@ -44,7 +44,9 @@ def different_variables(a: Branch, x: Collective, b: Branch, y: Collective) -> C
             and own not in _created_later(other)
         ):
             summary = f"{longer.who} created {own}, a variable that {other.who} did not."
-            return Cause(VARIABLE_ON_SOME_RANKS, summary, suspect=longer, variables=(own,))
+            return Cause(
+                VARIABLE_ON_SOME_RANKS, summary, suspect=longer, variables=(own,), extra=longer
+            )
     # When the job died here, what each side would have created next is not known.
     how = "variables in a different order" if is_swap else "other variables, or in another order"
     fix = None

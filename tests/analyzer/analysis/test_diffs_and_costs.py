@@ -14,6 +14,7 @@ def shifted_by_an_extra(job):
                 rank.reduce(30)
             rank.reduce(10)
             rank.reduce(20)
+        rank.exit()
     return diffs.by_key(*load(job.folder).traces)
 
 
