@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from . import rules
 from .model.job import Job, SeveralJobs
 from .reading.loader import Loader, Progress
-from .renderers import table
+from .renderers import table, value_table
 from .report import Attempt, Report
 
 if TYPE_CHECKING:
@@ -34,6 +34,10 @@ class Run(Job):
     def to_dataframe(self) -> "pandas.DataFrame":
         """One row for each collective that each rank began, on each of its devices."""
         return table.to_dataframe(self.traces)
+
+    def values(self) -> "pandas.DataFrame":
+        """One row for each summary of a variable or a gradient, by rank and step."""
+        return value_table.to_dataframe(self.traces)
 
 
 def load(

@@ -16,7 +16,7 @@ import atheris
 with atheris.instrument_imports(include=["tracediff"]):
     from tracediff.analyzer import InputError, load
     from tracediff.analyzer.analysis import diffs, speed
-    from tracediff.analyzer.renderers import html, perfetto, table, text
+    from tracediff.analyzer.renderers import html, perfetto, table, text, value_table
     from tracediff.recorder import trace_pb2
     from tracediff.recorder.format import wire
 
@@ -39,7 +39,9 @@ def read(data: bytes) -> None:
     report = run.diagnose()
     assert "\x1b" not in text.to_text(report)
     html.to_page(report)
-    table.write_csv(run.traces, io.StringIO())
+    for listed in (table, value_table):
+        rows = (row for trace in run.traces for row in listed.rows(trace))
+        table.write_csv(listed.COLUMNS, rows, io.StringIO())
     perfetto.write_timeline(run, report, io.StringIO())
     assert speed.Speed(run).costs
     diffs.by_meaning(diffs.by_key(run.traces[0], run.traces[-1]))

@@ -1,13 +1,15 @@
 import json
+import math
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
 from ..analyzer import wording
 from ..analyzer.model import stacks
 from ..analyzer.model.trace import Fate, Trace
-from ..analyzer.renderers import table
+from ..analyzer.renderers import table, value_table
 from ..analyzer.tensorflow import errors
 from . import terminal
 
@@ -16,8 +18,9 @@ from . import terminal
 @click.argument("file")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object for each collective.")
 @click.option("--csv", "as_csv", is_flag=True, help="One CSV row for each collective.")
+@click.option("--values", is_flag=True, help="List the summaries of weights and gradients instead.")
 @terminal.attempt_option
-def command(file: str, as_json: bool, as_csv: bool, attempt: int | None) -> None:
+def command(file: str, as_json: bool, as_csv: bool, values: bool, attempt: int | None) -> None:
     """List the collectives of one trace."""
     if as_json and as_csv:
         raise click.UsageError("choose --json or --csv, not both")
@@ -27,16 +30,34 @@ def command(file: str, as_json: bool, as_csv: bool, attempt: int | None) -> None
     for trace in run.traces:
         if trace.damaged_at is not None or trace.cut:
             terminal.say(f"note: {trace.name} is cut short or damaged; this is what precedes that.")
+    rows, listing = (value_table.rows, _value_listing) if values else (table.rows, _listing)
     if as_csv:
-        table.write_csv(run.traces, sys.stdout)
+        columns = value_table.COLUMNS if values else table.COLUMNS
+        table.write_csv(columns, (row for trace in run.traces for row in rows(trace)), sys.stdout)
         return
     for trace in run.traces:
-        lines = (
-            map(json.dumps, table.rows(trace))
-            if as_json
-            else map(wording.printable, _listing(trace))
-        )
+        lines = map(_as_json, rows(trace)) if as_json else map(wording.printable, listing(trace))
         sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def _as_json(row: dict[str, Any]) -> str:
+    """JSON has no NaN or infinity. The row's `finite` says that there was one."""
+    lost = {k: None for k, v in row.items() if isinstance(v, float) and not math.isfinite(v)}
+    return json.dumps(row | lost)
+
+
+def _value_listing(trace: Trace) -> Iterator[str]:
+    if not trace.values.layouts:
+        yield f"The trace of rank {trace.rank} holds no summaries of values."
+        return
+    has_devices = len({layout.device for layout in trace.values.layouts}) > 1
+    yield f"rank {trace.rank}"
+    yield f"{'step':>8}  {'when':<11}  {'kind':<9} {'norm':>13}  of"
+    for row in value_table.rows(trace):
+        name = row["variable"] or ("all gradients" if row["kind"] == "gradients" else "unnamed")
+        part = None if row["part"] is None else f"part {row['part'] + 1}"
+        what = "  ".join(filter(None, (name, part, row["device"] if has_devices else None)))
+        yield f"{row['step']:>8}  {row['when']:<11}  {row['kind']:<9} {row['norm']:>13.7g}  {what}"
 
 
 def _listing(trace: Trace) -> Iterator[str]:

@@ -32,6 +32,7 @@ class Trace(google.protobuf.message.Message):
     BEGINS_FIELD_NUMBER: builtins.int
     ENDS_FIELD_NUMBER: builtins.int
     CALLS_FIELD_NUMBER: builtins.int
+    NORMS_FIELD_NUMBER: builtins.int
     EVENTS_FIELD_NUMBER: builtins.int
     SYNCS_FIELD_NUMBER: builtins.int
     magic: builtins.str
@@ -47,6 +48,8 @@ class Trace(google.protobuf.message.Message):
     @property
     def calls(self) -> global___Calls: ...
     @property
+    def norms(self) -> global___Norms: ...
+    @property
     def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]: ...
     @property
     def syncs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Sync]: ...
@@ -59,11 +62,12 @@ class Trace(google.protobuf.message.Message):
         begins: global___Begins | None = ...,
         ends: global___Ends | None = ...,
         calls: global___Calls | None = ...,
+        norms: global___Norms | None = ...,
         events: collections.abc.Iterable[global___Event] | None = ...,
         syncs: collections.abc.Iterable[global___Sync] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["begins", b"begins", "calls", b"calls", "ends", b"ends"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["begins", b"begins", "calls", b"calls", "ends", b"ends", "events", b"events", "format_version", b"format_version", "gave_up", b"gave_up", "magic", b"magic", "syncs", b"syncs"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["begins", b"begins", "calls", b"calls", "ends", b"ends", "norms", b"norms"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["begins", b"begins", "calls", b"calls", "ends", b"ends", "events", b"events", "format_version", b"format_version", "gave_up", b"gave_up", "magic", b"magic", "norms", b"norms", "syncs", b"syncs"]) -> None: ...
 
 global___Trace = Trace
 
@@ -174,6 +178,37 @@ class Calls(google.protobuf.message.Message):
 global___Calls = Calls
 
 @typing_extensions.final
+class Norms(google.protobuf.message.Message):
+    """The gradients that one device sent in one step, before they were reduced."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LAYOUT_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    SQUARE_FIELD_NUMBER: builtins.int
+    SEQ_FIELD_NUMBER: builtins.int
+    @property
+    def layout(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def step(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def square(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """of the norm of them all"""
+    @property
+    def seq(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        layout: collections.abc.Iterable[builtins.int] | None = ...,
+        step: collections.abc.Iterable[builtins.int] | None = ...,
+        square: collections.abc.Iterable[builtins.float] | None = ...,
+        seq: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["layout", b"layout", "seq", b"seq", "square", b"square", "step", b"step"]) -> None: ...
+
+global___Norms = Norms
+
+@typing_extensions.final
 class Sync(google.protobuf.message.Message):
     """Closes a stretch of records. Always 25 bytes with its framing."""
 
@@ -218,6 +253,9 @@ class Event(google.protobuf.message.Message):
     STALL_FIELD_NUMBER: builtins.int
     BLIND_SPOT_FIELD_NUMBER: builtins.int
     DROPPED_FIELD_NUMBER: builtins.int
+    LAYOUT_FIELD_NUMBER: builtins.int
+    SUMMARY_FIELD_NUMBER: builtins.int
+    ASSIGNMENT_FIELD_NUMBER: builtins.int
     SAMPLES_FIELD_NUMBER: builtins.int
     CODE_FIELD_NUMBER: builtins.int
     SHARDING_FIELD_NUMBER: builtins.int
@@ -257,6 +295,12 @@ class Event(google.protobuf.message.Message):
     @property
     def dropped(self) -> global___Dropped: ...
     @property
+    def layout(self) -> global___Layout: ...
+    @property
+    def summary(self) -> global___Summary: ...
+    @property
+    def assignment(self) -> global___Assignment: ...
+    @property
     def samples(self) -> global___Samples: ...
     @property
     def code(self) -> global___Code: ...
@@ -285,6 +329,9 @@ class Event(google.protobuf.message.Message):
         stall: global___Stall | None = ...,
         blind_spot: global___BlindSpot | None = ...,
         dropped: global___Dropped | None = ...,
+        layout: global___Layout | None = ...,
+        summary: global___Summary | None = ...,
+        assignment: global___Assignment | None = ...,
         samples: global___Samples | None = ...,
         code: global___Code | None = ...,
         sharding: global___Sharding | None = ...,
@@ -292,9 +339,9 @@ class Event(google.protobuf.message.Message):
         time_us: builtins.int = ...,
         seq: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "process", b"process", "restore", b"restore", "samples", b"samples", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "tf_config_changed", b"tf_config_changed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "process", b"process", "restore", b"restore", "samples", b"samples", "seq", b"seq", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "tf_config_changed", b"tf_config_changed", "time_us", b"time_us"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["heartbeat", "exit", "process", "frame", "stack", "label", "site", "caller", "strategy", "strategy_ready", "tf_config_changed", "restore", "error", "stall", "blind_spot", "dropped", "samples", "code", "sharding", "keras_loop"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["assignment", b"assignment", "blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "layout", b"layout", "process", b"process", "restore", b"restore", "samples", b"samples", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "summary", b"summary", "tf_config_changed", b"tf_config_changed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["assignment", b"assignment", "blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "layout", b"layout", "process", b"process", "restore", b"restore", "samples", b"samples", "seq", b"seq", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "summary", b"summary", "tf_config_changed", b"tf_config_changed", "time_us", b"time_us"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["heartbeat", "exit", "process", "frame", "stack", "label", "site", "caller", "strategy", "strategy_ready", "tf_config_changed", "restore", "error", "stall", "blind_spot", "dropped", "layout", "summary", "assignment", "samples", "code", "sharding", "keras_loop"] | None: ...
 
 global___Event = Event
 
@@ -654,6 +701,190 @@ class Caller(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["function", b"function", "id", b"id", "stack", b"stack"]) -> None: ...
 
 global___Caller = Caller
+
+@typing_extensions.final
+class Layout(google.protobuf.message.Message):
+    """What the numbers of a Summary are of."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing_extensions.final
+    class Entry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        class _Role:
+            ValueType = typing.NewType("ValueType", builtins.int)
+            V: typing_extensions.TypeAlias = ValueType
+
+        class _RoleEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Layout.Entry._Role.ValueType], builtins.type):  # noqa: F821
+            DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+            STATE: Layout.Entry._Role.ValueType  # 0
+            """a variable that a step writes and no gradient moves"""
+            TRAINED: Layout.Entry._Role.ValueType  # 1
+            READ: Layout.Entry._Role.ValueType  # 2
+            """a variable that a step only reads"""
+            GRADIENT: Layout.Entry._Role.ValueType  # 3
+            OTHER: Layout.Entry._Role.ValueType  # 4
+            """any other value that is sent to be reduced"""
+
+        class Role(_Role, metaclass=_RoleEnumTypeWrapper): ...
+        STATE: Layout.Entry.Role.ValueType  # 0
+        """a variable that a step writes and no gradient moves"""
+        TRAINED: Layout.Entry.Role.ValueType  # 1
+        READ: Layout.Entry.Role.ValueType  # 2
+        """a variable that a step only reads"""
+        GRADIENT: Layout.Entry.Role.ValueType  # 3
+        OTHER: Layout.Entry.Role.ValueType  # 4
+        """any other value that is sent to be reduced"""
+
+        NAME_FIELD_NUMBER: builtins.int
+        KEY_FIELD_NUMBER: builtins.int
+        SHAPE_FIELD_NUMBER: builtins.int
+        DTYPE_FIELD_NUMBER: builtins.int
+        ROLE_FIELD_NUMBER: builtins.int
+        IS_MIRRORED_FIELD_NUMBER: builtins.int
+        STACK_FIELD_NUMBER: builtins.int
+        name: builtins.str
+        key: builtins.str
+        """"group/instance" of its broadcast, "plain/N", or "local/N" in one process"""
+        shape: builtins.str
+        dtype: builtins.str
+        role: global___Layout.Entry.Role.ValueType
+        is_mirrored: builtins.bool
+        stack: builtins.int
+        """that sends it, or that made a variable which is not mirrored"""
+        def __init__(
+            self,
+            *,
+            name: builtins.str = ...,
+            key: builtins.str = ...,
+            shape: builtins.str = ...,
+            dtype: builtins.str = ...,
+            role: global___Layout.Entry.Role.ValueType = ...,
+            is_mirrored: builtins.bool = ...,
+            stack: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["dtype", b"dtype", "is_mirrored", b"is_mirrored", "key", b"key", "name", b"name", "role", b"role", "shape", b"shape", "stack", b"stack"]) -> None: ...
+
+    ID_FIELD_NUMBER: builtins.int
+    DEVICE_FIELD_NUMBER: builtins.int
+    ENTRIES_FIELD_NUMBER: builtins.int
+    PARTS_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    device: builtins.str
+    @property
+    def entries(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Layout.Entry]: ...
+    parts: builtins.int
+    """large variables are summarised one part at a time"""
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+        device: builtins.str = ...,
+        entries: collections.abc.Iterable[global___Layout.Entry] | None = ...,
+        parts: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["device", b"device", "entries", b"entries", "id", b"id", "parts", b"parts"]) -> None: ...
+
+global___Layout = Layout
+
+@typing_extensions.final
+class Assignment(google.protobuf.message.Message):
+    """The first eager write to a shared variable from one place."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    VARIABLE_FIELD_NUMBER: builtins.int
+    STACK_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    PROGRESS_FIELD_NUMBER: builtins.int
+    id: builtins.int
+    variable: builtins.str
+    """an Entry's key"""
+    stack: builtins.int
+    step: builtins.int
+    progress: builtins.int
+    def __init__(
+        self,
+        *,
+        id: builtins.int = ...,
+        variable: builtins.str = ...,
+        stack: builtins.int = ...,
+        step: builtins.int = ...,
+        progress: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["id", b"id", "progress", b"progress", "stack", b"stack", "step", b"step", "variable", b"variable"]) -> None: ...
+
+global___Assignment = Assignment
+
+@typing_extensions.final
+class Summary(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Phase:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _PhaseEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Summary._Phase.ValueType], builtins.type):  # noqa: F821
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        SENT: Summary._Phase.ValueType  # 0
+        """during the step, before the reduction"""
+        AFTER: Summary._Phase.ValueType  # 1
+        """the training function has just returned"""
+        BEFORE: Summary._Phase.ValueType  # 2
+        """the next step is about to begin"""
+        END: Summary._Phase.ValueType  # 3
+        """training, or the process, is ending"""
+
+    class Phase(_Phase, metaclass=_PhaseEnumTypeWrapper): ...
+    SENT: Summary.Phase.ValueType  # 0
+    """during the step, before the reduction"""
+    AFTER: Summary.Phase.ValueType  # 1
+    """the training function has just returned"""
+    BEFORE: Summary.Phase.ValueType  # 2
+    """the next step is about to begin"""
+    END: Summary.Phase.ValueType  # 3
+    """training, or the process, is ending"""
+
+    LAYOUT_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    PHASE_FIELD_NUMBER: builtins.int
+    PART_FIELD_NUMBER: builtins.int
+    PROGRESS_FIELD_NUMBER: builtins.int
+    STACK_FIELD_NUMBER: builtins.int
+    SQUARES_FIELD_NUMBER: builtins.int
+    SUMS_FIELD_NUMBER: builtins.int
+    layout: builtins.int
+    step: builtins.int
+    """how many had begun"""
+    phase: global___Summary.Phase.ValueType
+    part: builtins.int
+    progress: builtins.int
+    """begins and ends so far"""
+    stack: builtins.int
+    """of a training step"""
+    @property
+    def squares(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """each entry's sum of squares"""
+    @property
+    def sums(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """four sums with fixed random signs for each variable"""
+    def __init__(
+        self,
+        *,
+        layout: builtins.int = ...,
+        step: builtins.int = ...,
+        phase: global___Summary.Phase.ValueType = ...,
+        part: builtins.int = ...,
+        progress: builtins.int = ...,
+        stack: builtins.int = ...,
+        squares: collections.abc.Iterable[builtins.float] | None = ...,
+        sums: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["layout", b"layout", "part", b"part", "phase", b"phase", "progress", b"progress", "squares", b"squares", "stack", b"stack", "step", b"step", "sums", b"sums"]) -> None: ...
+
+global___Summary = Summary
 
 @typing_extensions.final
 class Strategy(google.protobuf.message.Message):

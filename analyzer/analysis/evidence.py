@@ -7,6 +7,7 @@ from ..model.trace import Trace
 from ..tensorflow.known_errors import Symptom
 from . import code, symptoms
 from .clocks import Clocks
+from .drift import Drift
 from .peers import Peers, compare_peers
 from .speed import Speed
 from .waiting import Wait
@@ -32,6 +33,10 @@ class Evidence:
     @functools.cached_property
     def speed(self) -> Speed:
         return Speed(self.job, self.peers)
+
+    @functools.cached_property
+    def drift(self) -> Drift:
+        return Drift(self.traces)
 
     @functools.cached_property
     def waits(self) -> list[Wait]:

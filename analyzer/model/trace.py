@@ -11,6 +11,7 @@ from ...recorder.format.wire import DEFAULT_STALL_SECONDS, SPOOL_LAG_SECONDS, he
 from .catalog import Array
 from .collectives import Collectives
 from .setup import Setup
+from .values import Values
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,7 @@ class Trace:
     gave_up: bool
     damaged_at: int | None  # a byte offset; nothing after it was read
     cut: bool  # ends inside a record
+    values: Values
     setup: Setup
 
     @functools.cached_property

@@ -18,6 +18,7 @@ from . import framing, limits
 from .columns import Columns, Inconsistent
 from .setup import SetupEvents
 from .sources import UNPACKING_ERRORS
+from .values import ValueReader
 
 T = TypeVar("T")
 _BLOCK_BYTES = 1 << 20
@@ -52,6 +53,7 @@ class TraceReader:
                 message = trace_pb2.Trace.FromString(data)
                 for event in message.events:
                     self._events.add(event)
+                self._events.values.add_norms(message.norms)
                 self._columns.add(message, len(self._events.sites), len(self._events.callers))
             except (DecodeError, Inconsistent, UnicodeDecodeError):
                 self._framer.damaged = True
@@ -94,6 +96,7 @@ class TraceReader:
             python_blocked=events.python_blocked,
             dropped=events.dropped,
             gave_up=self._gave_up,
+            values=events.values.values(),
             damaged_at=framer.offset if framer.damaged else None,
             cut=bool(framer.leftover),
             setup=events.setup.setup(),
@@ -135,6 +138,7 @@ class _Events:
         self._stacks: list[Stack] = []
         self._labels: list[Label] = []
         self._clusters: dict[bytes, Cluster] = {}
+        self.values = ValueReader(catalog, self._stack_of)
         self.sites: list[Site] = []
         self.callers: list[tuple[Stack, str]] = []
         self.process: model.Process | None = None
@@ -190,6 +194,15 @@ class _Events:
 
     def _caller(self, m: Any, at: tuple[int, int]) -> None:
         self._define(self.callers, m, (self._stack_of(m), m.function))
+
+    def _layout(self, m: Any, at: tuple[int, int]) -> None:
+        self._define(self.values.layouts, m, self.values.layout(m))
+
+    def _assignment(self, m: Any, at: tuple[int, int]) -> None:
+        self._define(self.values.assignments, m, self.values.assignment(m))
+
+    def _summary(self, m: Any, at: tuple[int, int]) -> None:
+        self.values.add_summary(m, at[0])
 
     def _strategy(self, m: Any, at: tuple[int, int]) -> None:
         where = self._cluster(m.cluster), self._stack_of(m), dict(sorted(m.communication.items()))

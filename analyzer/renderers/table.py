@@ -1,7 +1,7 @@
 """Collectives as rows: for `show`, for spreadsheets and for pandas."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,13 +32,12 @@ def rows(trace: Trace) -> Iterator[dict[str, Any]]:
             yield row | ({"duration_us": None} if row["duration_us"] == UNFINISHED else {})
 
 
-def write_csv(traces: Sequence[Trace], output: IO[str]) -> None:
+def write_csv(columns: Sequence[str], rows: Iterable[dict[str, Any]], output: IO[str]) -> None:
     writer = csv.writer(output, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for trace in traces:
-        for row in rows(trace):
-            row["shape"] = wording.tensor("", row["shape"])
-            writer.writerow(_inert(v) if isinstance(v, str) else v for v in row.values())
+    writer.writerow(columns)
+    for row in rows:
+        cells = (wording.tensor("", v) if isinstance(v, tuple) else v for v in row.values())
+        writer.writerow(_inert(cell) if isinstance(cell, str) else cell for cell in cells)
 
 
 def to_dataframe(traces: Sequence[Trace]) -> "pandas.DataFrame":

@@ -14,6 +14,7 @@ from . import (
     datasets,
     divergence,
     failures,
+    gradients,
     history,
     notes,
     restarts,
@@ -21,6 +22,7 @@ from . import (
     stalls,
     strategies,
     summaries,
+    weights,
 )
 
 Rule = Callable[[Evidence], Iterable[Finding]]
@@ -50,16 +52,20 @@ CAUSES: tuple[Rule, ...] = (
 DEEPER_CAUSES: tuple[FollowUp, ...] = (
     cluster.options_behind,
     restarts.restart_behind,
+    weights.weights_behind,
+    gradients.non_finite_behind,
 )
 # Problems of their own, listed after the chain.
 INDEPENDENT: tuple[FollowUp, ...] = (
     failures.other_own_errors,
     restarts.restart_after,
+    weights.weights_before_a_mismatch,
 )
 # Worth fixing, but perhaps intended. They leave the verdict alone.
 WARNINGS: tuple[FollowUp, ...] = (
     code.code_differs,
     speed.stragglers,
+    gradients.same_data,
     datasets.unseeded_shuffle,
 )
 # Each adds what it knows to the first cause, whichever rule found that.
@@ -108,7 +114,7 @@ def _diagnose_alone(job: Job) -> Report:
         headline=headline,
         summary=summary,
         findings=findings,
-        notes=(*job.notes, *gaps, *notes.remarks(evidence, findings)),
+        notes=(*job.notes, *gaps, *notes.remarks(evidence, findings), *weights.notes(evidence)),
         ranks=summaries.of_ranks(evidence),
         warnings=diagnosis.warnings,
         compared=summaries.compared(evidence),

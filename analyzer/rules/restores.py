@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import wording
+from ..analysis import drift_causes
 from ..analysis.alignment import Lane
 from ..analysis.evidence import Evidence
 from ..analysis.folding import fold, minority, ranks_of
@@ -61,7 +62,7 @@ def compare(evidence: Evidence, restored: dict[Lane, list[Restore]]) -> Finding 
 
     is_unreadable = any("" in loaded(lane) for lane in restored)
     sorts = fold(restored, (lambda lane: bool(loaded(lane))) if is_unreadable else loaded)
-    if len(sorts) < 2:
+    if len(sorts) < 2 or _left_equal_weights(evidence, restored):
         return None
     sides = []
     for lanes in sorts:
@@ -88,6 +89,21 @@ def compare(evidence: Evidence, restored: dict[Lane, list[Restore]]) -> Finding 
         sides,
         minority([side.ranks for side in sides], len(evidence.job.missing_ranks)),
         differs=("state",),
+    )
+
+
+def _left_equal_weights(evidence: Evidence, restored: dict[Lane, list[Restore]]) -> bool:
+    """They may have been shared by hand, or the files may differ only in what no step uses."""
+    last = {lane.trace: own[-1].seq for lane, own in restored.items() if own}
+    later = [
+        check
+        for check in evidence.drift.checks
+        if all(summary.seq > last.get(trace, 0) for trace, summary in check.replicas)
+    ]
+    # A restored step counter is no weight, but parts the weights in the very next step.
+    onsets = (track.onset for track in drift_causes.lasting(evidence.drift, evidence.traces))
+    return bool(later) and not any(
+        onset and onset.since.step <= later[0].step + 1 for onset in onsets
     )
 
 

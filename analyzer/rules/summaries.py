@@ -15,6 +15,8 @@ _MOST_MISSING_LISTED = 10_000
 # What can be compared, and whether a trace recorded it.
 _COMPARABLE: dict[str, Callable[[Trace], bool]] = {
     "collectives": lambda trace: True,
+    "weights": lambda trace: bool(trace.values.weights),
+    "inputs": lambda trace: bool(len(trace.values.steps)),
     "code": lambda trace: trace.setup.code is not None,
 }
 
@@ -25,7 +27,8 @@ def conclusion(
     """The report's verdict, headline and summary."""
     if findings:
         return findings[0].verdict, findings[0].headline, findings[0].summary
-    summary, count = of_agreement(evidence), len(evidence.traces)
+    summary = f"{of_agreement(evidence)} {_what_was_compared(evidence)}".strip()
+    count = len(evidence.traces)
     if has_gaps:
         return Verdict.INCONCLUSIVE, "Can't tell: nothing wrong in what was seen", summary
     headlines = {1: "One process ran alone", 2: "Both ranks agree"}
@@ -33,7 +36,25 @@ def conclusion(
 
 
 def compared(evidence: Evidence) -> tuple[str, ...]:
-    return tuple(name for name, has in _COMPARABLE.items() if all(map(has, evidence.traces)))
+    names = [name for name, has in _COMPARABLE.items() if all(map(has, evidence.traces))]
+    return tuple(name for name in names if name != "weights" or evidence.drift.checks)
+
+
+def _what_was_compared(evidence: Evidence) -> str:
+    step, having = evidence.drift.last_step, [t for t in evidence.traces if t.values.weights]
+    if "weights" in compared(evidence):
+        what = "collectives and weights" if len(having) > 1 else "the weights on its devices"
+        return f"Compared: {what}" + (f", up to step {step:,}." if step else ".")
+    if len(evidence.traces) == 1:
+        return ""
+    if len(having) == len(evidence.traces):
+        return (
+            "Values were not compared: the ranks never summarised their weights at the same point."
+        )
+    if having:
+        without = who(trace for trace in evidence.traces if not trace.values.weights)
+        return f"Values were not compared: there are none from {without}."
+    return "Values were not compared: the traces hold no summaries of weights."
 
 
 def of_agreement(evidence: Evidence) -> str:

@@ -1,4 +1,4 @@
-"""What to do about a collective that only some ranks run."""
+"""What to do about each fault, in TensorFlow's and Keras's terms."""
 
 from ..model.catalog import Origin
 from . import frames
@@ -58,3 +58,44 @@ def for_lone_collective(origin: Origin) -> str | None:
         if functions.intersection(names):
             return fix
     return {"create": CREATE_EVERYWHERE, "read": READ_EVERYWHERE}.get(origin.label.purpose)
+
+
+WRITE_EVERYWHERE = (
+    "only creating a variable is broadcast; assign, set_weights and every loader stay on their own "
+    "worker. Run this write on every worker with the same values, or make them the initial value."
+)
+WRITE_THE_SAME = (
+    "a write is not broadcast. Give every worker the same values: one file, one seed or the whole "
+    "dataset. Or pass them as the initial value, which comes from the chief."
+)
+CREATE_IN_SCOPE = (
+    "create the model and its optimizer under `with strategy.scope():`, which gives every worker "
+    "the chief's initial values."
+)
+REDUCE_GRADIENTS = (
+    "reduce the gradient before it is applied: drop skip_gradients_aggregation=True, or all_reduce "
+    "it yourself. If this is local SGD, the finding goes once the weights have been averaged."
+)
+SAME_UPDATE = (
+    "every worker must use the same learning-rate schedule, flags and code. Look for a number that "
+    "comes from the worker's own shard, such as the steps in an epoch."
+)
+CHECK_THE_BATCH = (
+    "look at the batch that this rank read in that step, for NaN, a label out of range or an empty "
+    "batch. tf.debugging.check_numerics in the input pipeline stops at the row."
+)
+TAME_GRADIENTS = (
+    "lower the learning rate or warm it up, or clip the gradients with global_clipnorm."
+)
+FIND_THE_OP = (
+    "look for a log, a root or a division that can meet zero, and for a learning rate that is too "
+    "high. tf.debugging.enable_check_numerics() names the op."
+)
+CHECK_THE_UPDATE = (
+    "it arose in the update. Check the learning rate, the optimizer's epsilon and any code that "
+    "writes to the weights."
+)
+SHARD_THE_DATA = (
+    "shard the data: call dataset.shard(context.num_input_pipelines, context.input_pipeline_id) in "
+    "the dataset function, or let experimental_distribute_dataset shard it."
+)

@@ -61,3 +61,43 @@ class Site(NamedTuple):
     stack: Stack = ()
     label: Label = Label()
     in_branch: bool = False
+
+
+SIGNED_SUMS = 4  # in the summary of a variable
+
+
+class Role(enum.IntEnum):
+    STATE = 0  # a variable that a step writes and no gradient moves; it may differ by design
+    TRAINED = 1
+    READ = 2  # a variable that a step only reads, such as a frozen layer
+    GRADIENT = 3
+    OTHER = 4  # any other value that is sent to be reduced
+
+
+class Phase(enum.IntEnum):
+    """When a summary was taken."""
+
+    SENT = 0  # during the step, before the reduction
+    AFTER = 1  # the training function has just returned
+    BEFORE = 2  # the next step is about to begin
+    END = 3  # training, or the process, is ending
+
+
+class Entry(NamedTuple):
+    """A variable, or a member of a pack, that is summarised."""
+
+    name: str
+    key: str  # of a variable: the same on all ranks
+    shape: str
+    dtype: str
+    role: Role
+    is_mirrored: bool = False
+    stack: Stack = ()  # that sends it, or that made a variable which is not mirrored
+
+
+class Layout(NamedTuple):
+    """What the numbers of a summary are of."""
+
+    device: str
+    entries: tuple[Entry, ...]
+    parts: int = 1  # large variables are summarised one part at a time

@@ -14,6 +14,7 @@ _HOOKS = (
     ("tf1_graphs", "collectives in TF1 sessions"),
     ("callers", "lines across replica threads and AutoGraph"),
     ("labels", "the variables behind gradients"),
+    ("values.hooks", "the values of weights and gradients"),
     ("strategies", "the set-up of strategies"),
     ("parameter_servers", "the tasks of ParameterServerStrategy"),
     ("datasets", "the shuffling and sharding of datasets"),

@@ -12,12 +12,14 @@ from tensorflow.python.framework import dtypes, ops, tensor_shape
 from tensorflow.python.ops import gen_collective_ops
 
 from .. import session
+from ..format.definitions import Site
 from ..stacks.interruptions import is_the_jobs, suppress_ours
 from ..writing.recording import Recording
 from ..writing.sink import Keys, Probe
 from . import callers, kinds, labels, probes, runtime
 from .nodes import Op
 from .patching import Function, private_view, wrap
+from .values import eager_steps
 
 Finish = Callable[[], None]
 _PLAIN = (ops.EagerTensor, int, np.integer)
@@ -43,20 +45,6 @@ def install() -> None:
         if not finish and _are_plain(kwargs["inputs"]):
             finish = _begin(op.decode(), kwargs["inputs"], kwargs["attrs"] or ())
         return _run(finish, original, op, count, **kwargs)
-
-
-def queue(op: Op, inputs: Sequence[Any], outputs: int = 0, device: str = "") -> list[Any]:
-    """Run an op of ours behind those that async mode has yet to run."""
-    ctx = context.context()
-    device = device or probes.host_device(ctx.device_name)
-    # An op that has already failed poisons the queue. The job hears of it by itself.
-    with suppress_ours(core._NotOkStatusException):
-        # Made on the op's device: the job's default may be a GPU.
-        tensors = [
-            v if isinstance(v, ops.EagerTensor) else ops.EagerTensor(v, device) for v in inputs
-        ]
-        return runtime.execute(op.type, device, tensors, outputs, op.eager_attributes())
-    return []
 
 
 def _are_plain(values: Sequence[Any]) -> bool:
@@ -172,11 +160,14 @@ def _probe(recording: Recording, kind: kinds.Kind, given: dict[str, Any], device
     dtype = given["input"]._datatype_enum() if "input" in given else given["T"]
     path, label, reduction = labels.of_eager_collective()
     key = kind, dtype, device, given.get("merge_op"), given.get("final_op"), label, reduction
-    probe: Probe | None = path.known.get(key)
-    if probe is None:
+    if key not in path.known:
         provenance = kinds.Provenance(path.stack, label, reduction)
         site = kinds.make_site(kind, dtype, runtime.placed_on(device), given.get, provenance)
-        probe = path.known[key] = recording.probe(site)
+        path.known[key] = site, recording.probe(site)
+    described: tuple[Site, Probe] = path.known[key]
+    site, probe = described
+    if reduction and "input" in given:
+        eager_steps.note_collective(site, path.known, given["input"])
     return probe
 
 
@@ -205,15 +196,15 @@ def _queue_probes(probe: Probe, given: dict[str, Any], device: str) -> Finish | 
     if sent and (host != device or not probes.is_native()):
         width = dtypes.int64 if host == device else dtypes.int32
         shape = Op("Shape", {"T": sent[0].dtype, "out_type": width})
-        shapes, sent = queue(shape, sent, 1, device), []
+        shapes, sent = runtime.queue(shape, sent, 1, device), []
     fed = [given[name] for name in kinds.KEYS]
     fed = [key if isinstance(key, ops.EagerTensor) else np.int32(key) for key in fed]
     fed += [s if isinstance(s, ops.EagerTensor) else np.array(_dims(s), np.int64) for s in shapes]
     kinds_fed = [dtypes.as_dtype(numbers.dtype) for numbers in fed]
     begin = probes.begin_op(probe, [], kinds_fed, sent[0].dtype if sent else None)
-    ticket = queue(begin, [*fed, *sent], 1, host)
+    ticket = runtime.queue(begin, [*fed, *sent], 1, host)
 
     def finish() -> None:
-        queue(probes.end_op(), ticket, 0, host)
+        runtime.queue(probes.end_op(), ticket, 0, host)
 
     return finish if ticket else None

@@ -54,6 +54,19 @@ class FunctionTable:
     def holds_collectives(self, name: str) -> bool:
         return self.holds(name, _is_collective)
 
+    def communicating_nodes(self, name: str, in_loops: bool = True) -> Iterator[tuple[str, Any]]:
+        """Collectives and the calls that lead to them, each with the function that it is in."""
+        seen, waiting = {name}, [name] * self.holds_collectives(name)
+        while waiting:
+            function = waiting.pop()
+            for node in self.definition(function).node_def:
+                callees = set(filter(self.holds_collectives, self.callees(node)))
+                if callees or _is_collective(node):
+                    yield function, node
+                if in_loops or node.op not in LOOPS:
+                    waiting += callees - seen
+                    seen |= callees
+
     def keeps_state(self, name: str) -> bool:
         """Whether a second copy would start over, as a seeded random op does."""
         return self.holds(name, _keeps_state)

@@ -13,9 +13,10 @@ from tensorflow.python.eager import context
 
 from .. import session
 from ..stacks import frames
-from . import callers, calls, eager, instrument, kinds, origins, probes, runtime
+from . import callers, calls, instrument, kinds, origins, probes, runtime
 from .function_table import FunctionTable
 from .patching import Function, drop_own_frames, wrap
+from .values import graph_steps, inputs
 
 _COPY_SUFFIX = re.compile(rf"{instrument.COPY_MARK}\d+")
 _DECORATION = re.compile(r"^__(inference|forward)_|_\d+$")
@@ -27,6 +28,7 @@ class _Copy:
     title: str
     slot: int  # tells its probes which call they run for
     registered: list[str]
+    added_outputs: list[inputs.Writer]
     idle: "list[_Copy]"  # where it waits between calls
 
 
@@ -59,6 +61,7 @@ class _Copies:
 
 # By function name. None: it runs as it is.
 _functions: dict[bytes, _Copies | None] = {}
+_effects: dict[bytes, graph_steps.Effects | None] = {}
 _UNKNOWN = _Copies(are_shared=False)
 _copying = threading.RLock()
 
@@ -69,17 +72,29 @@ def install() -> None:
     # Every eager call of a traced, loaded or wrapped function passes through here.
     @functools.wraps(real_call)
     def call_function(ctx: Any, name: bytes, tensor_inputs: Any, num_outputs: int) -> Any:
-        copy = None
+        copy = effects = None
         try:
+            if name not in _effects:
+                _study(ctx, name, tensor_inputs)
             if (copies := _functions.get(name, _UNKNOWN)) is not None:
                 # A copy stays in use after the recorder gives up: its seeded ops have moved on.
-                copy = copies.take(ctx) or _make_copy(ctx, name)
+                copy = copies.take(ctx) or _make_copy(ctx, name, FunctionTable(ctx))
+            if effects := _effects.get(name):
+                effects.before(ctx)
             if copy:
                 _record_call(ctx, copy)
-            return real_call(ctx, copy.name if copy else name, tensor_inputs, num_outputs)
+            added = copy.added_outputs if copy else []
+            outputs = real_call(
+                ctx, copy.name if copy else name, tensor_inputs, num_outputs + len(added)
+            )
+            if effects:
+                effects.after(ctx, added, outputs[num_outputs:] if added else [])
+            return (outputs[:num_outputs] or None) if added else outputs
         except BaseException as error:
             if copy:
                 _hide_copy(error)
+            if effects:
+                effects.failed(error)
             callers.record_raised(error, in_collective=copy is not None)
             drop_own_frames(error)
             raise
@@ -93,6 +108,7 @@ def install() -> None:
         with contextlib.suppress(Exception):
             key = name if isinstance(name, bytes) else name.encode()
             origins.forget(key.decode())
+            _effects.pop(key, None)
             copies = _functions.pop(key, None)
             for copy in copies.every if copies else ():
                 for registered in reversed(copy.registered):
@@ -109,6 +125,7 @@ def _start_over() -> None:
     global _copying
     _copying = threading.RLock()
     _functions.clear()
+    _effects.clear()
 
 
 @session.guarded
@@ -116,14 +133,23 @@ def _record_call(ctx: Any, copy: _Copy) -> None:
     recording = session.recording()
     if runtime.is_async(ctx):  # the previous call may still be running
         call = calls.record_call(recording, copy.title, 0)
-        eager.queue(probes.set_slot_op(), [np.array([copy.slot, call], np.int64)])
+        runtime.queue(probes.set_slot_op(), [np.array([copy.slot, call], np.int64)])
     else:
         calls.record_call(recording, copy.title, copy.slot)
 
 
 @session.guarded
-def _make_copy(ctx: Any, name: bytes) -> _Copy | None:
+def _study(ctx: Any, name: bytes, arguments: Any) -> None:
+    """At a function's first call."""
     table = FunctionTable(ctx)
+    effects = graph_steps.effects_of(table, name.decode(), arguments) if session.is_open() else None
+    _effects.setdefault(name, effects)
+    if (copy := _make_copy(ctx, name, table)) and (copies := _functions.get(name)):
+        copies.give_back(copy)
+
+
+@session.guarded
+def _make_copy(ctx: Any, name: bytes, table: FunctionTable) -> _Copy | None:
     if not table.holds_collectives(name.decode()):
         _functions[name] = None
         return None
@@ -137,7 +163,7 @@ def _make_copy(ctx: Any, name: bytes) -> _Copy | None:
         if copy := copies.take(ctx):  # another thread was first
             return copy
         slot = calls.take_slot()
-        copier = instrument.Copier(table, recording, slot, ctx.device_name)
+        copier = instrument.Copier(table, recording, slot, ctx.device_name, _effects.get(name))
         copy_name = copier.copy(name.decode(), instrument.Inherited())
         if not copier.copies:
             calls.free_slot(slot)
@@ -149,7 +175,12 @@ def _make_copy(ctx: Any, name: bytes) -> _Copy | None:
         registered = [function.signature.name for function in copier.copies]
         title = _DECORATION.sub("", name.decode())
         copy = _Copy(
-            copy_name.encode(), title, slot, registered, copies.idle.setdefault(device, [])
+            copy_name.encode(),
+            title,
+            slot,
+            registered,
+            copier.added_outputs,
+            copies.idle.setdefault(device, []),
         )
         copies.every.append(copy)
         if copies.are_shared:

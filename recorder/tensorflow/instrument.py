@@ -4,7 +4,7 @@ import itertools
 from typing import Any, NamedTuple
 
 from tensorflow.core.framework import function_pb2
-from tensorflow.python.framework import dtypes
+from tensorflow.python.framework import dtypes, tensor_shape
 
 from ..format.definitions import Stack
 from ..writing.recording import Recording
@@ -12,6 +12,8 @@ from ..writing.sink import Probe
 from . import kinds, origins, probes, runtime
 from .function_table import BRANCHES, FunctionTable, function_attributes, is_compiled
 from .nodes import Nodes, Op, after, controls, producer
+from .values import inputs
+from .values.graph_steps import Effects
 
 COPY_MARK = "_tracediff"
 _copy_numbers = itertools.count()
@@ -29,10 +31,17 @@ class Copier:
     """Copies are collected in `copies`, callees first, for the caller to register."""
 
     def __init__(
-        self, functions: FunctionTable, recording: Recording, slot: int, default_device: str
+        self,
+        functions: FunctionTable,
+        recording: Recording,
+        slot: int,
+        default_device: str,
+        effects: Effects | None,
     ) -> None:
         self.copies: list[Any] = []
         self.uses_default_device = False
+        self.added_outputs: list[inputs.Writer] = []  # what takes each, after the job's own
+        self._effects = effects
         self._functions = functions
         self._recording = recording
         self._slot = slot
@@ -55,15 +64,21 @@ class Copier:
         function.signature.name = f"{name}{COPY_MARK}{next(_copy_numbers)}"
         function.signature.is_stateful = True
         self._in_progress[name] = function.signature.name
-        own_nodes, ends = list(function.node_def), {}
+        own_nodes, ends, probed = list(function.node_def), {}, []
         for node in own_nodes:
             if node.op in kinds.KINDS:
-                if end := self._probe(function, node, origins.find(name, node), inherited):
-                    ends[node.name] = end
+                provenance = origins.find(name, node)
+                if found := self._describe(node, provenance, inherited):
+                    probe = self._recording.probe(found.site, self._slot)
+                    ends[node.name] = _add_probes(function, node, probe, found.device)
+                    probed += [found] * bool(provenance.reduction)
             elif node.op in kinds.UNSEEN:
                 self._recording.blind_spot(kinds.UNSEEN[node.op], inherited.stack)
             else:
                 self._redirect_calls(name, node, inherited)
+        if self._effects:
+            is_top = len(self._in_progress) == 1
+            self.added_outputs += self._effects.extend(name, function, probed, is_top)
         _route_through_ends(function, ends)
         del self._in_progress[name]
         self.copies.append(function)
@@ -98,10 +113,10 @@ class Copier:
             self._shared[name] = self.copy(name, inherited)
         return self._shared[name]
 
-    def _probe(
-        self, function: Any, node: Any, provenance: kinds.Provenance, inherited: Inherited
-    ) -> str:
-        """Returns the collective's result as it is once the end is written, if it has probes."""
+    def _describe(
+        self, node: Any, provenance: kinds.Provenance, inherited: Inherited
+    ) -> inputs.Probed | None:
+        """None where no probe can go."""
         provenance = provenance._replace(stack=inherited.stack + provenance.stack)
         device = _merge(node.device, inherited.device)
         if not kinds.local_name(device):
@@ -109,7 +124,7 @@ class Copier:
             device = _merge(device, self._default_device)
         if probes.is_remote(device):
             self._recording.blind_spot(kinds.REMOTE, provenance.stack)
-            return ""
+            return None
         site = kinds.make_site(
             kinds.KINDS[node.op],
             node.attr["T"].type,
@@ -118,10 +133,11 @@ class Copier:
             provenance,
             inherited.in_branch,
         )
-        return _add_probes(function, node, self._recording.probe(site, self._slot), device)
+        return inputs.Probed(node, site, device)
 
 
 def _add_probes(function: Any, node: Any, probe: Probe, device: str) -> str:
+    """Returns the collective's result as it is once its end has been written."""
     prefix = f"{node.name}/{COPY_MARK[1:]}"
     is_placed = kinds.local_name(node.device) and "_class" not in node.attr
     beside = Nodes(function, prefix, node.device, "" if is_placed else node.name)
@@ -134,11 +150,13 @@ def _add_probes(function: Any, node: Any, probe: Probe, device: str) -> str:
     if "input" in given and probes.is_native():
         sent = [given["input"]]
     elif "input" in given:
-        shape = beside.add(Op("Shape", {"T": dtype, "out_type": dtypes.int64}), given["input"])
+        # A known shape is folded to a constant, so the wait for the input needs an edge of its own.
+        # On the job's own node, that edge would keep Grappler from merging it with its neighbours.
+        unchecked = Op("EnsureShape", {"T": dtype, "shape": tensor_shape.unknown_shape()})
+        ready = beside.add(unchecked, given["input"])
+        shape = beside.add(Op("Shape", {"T": dtype, "out_type": dtypes.int64}), ready)
         fed.append((shape, dtypes.int64))
-        # A known shape is folded to a constant, which would not wait for the input.
-        if ":" in given["input"]:
-            waits.append(after(given["input"]))
+        waits.append(after(ready))
     elif "shape" in given:
         wide = node.attr["Tshape"].type if "Tshape" in node.attr else dtypes.int32
         fed.append((given["shape"], dtypes.as_dtype(wide)))
@@ -163,8 +181,10 @@ def _route_through_ends(function: Any, ends: dict[str, str]) -> None:
 
     for node in function.node_def if ends else ():
         served = node.name.rpartition(f"/{COPY_MARK[1:]}/")[0]
+        # The next collective's begin probe does the waiting, and it can reuse the result's buffer.
+        skipped = int(node.name in ends and "input" in kinds.KINDS[node.op].inputs)
         for index, tensor in enumerate(node.input):
-            if producer(tensor) in ends and producer(tensor) != served:
+            if index >= skipped and producer(tensor) in ends and producer(tensor) != served:
                 node.input[index] = rerouted(tensor)
     for output, tensor in list(function.ret.items()):
         function.ret[output] = rerouted(tensor)

@@ -7,9 +7,7 @@ Never ask an unknown object for an attribute, or for its truth: a distributed va
 reading itself, which may be a collective.
 """
 
-import functools
 import threading
-import weakref
 from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
@@ -17,7 +15,7 @@ from typing import Any, NamedTuple
 from tensorflow.python.distribute import cross_device_ops
 from tensorflow.python.distribute import values as distributed_values
 from tensorflow.python.eager import backprop, context
-from tensorflow.python.framework import ops
+from tensorflow.python.framework import indexed_slices, ops
 from tensorflow.python.framework import tensor as tensor_lib
 from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.util import nest
@@ -29,28 +27,13 @@ from ..stacks.interruptions import suppress_ours
 from . import callers
 from .kinds import Provenance
 from .patching import Function, wrap
+from .values import variables
+from .weak_table import WeakTable
 
 _MOST_OPS_BACK = 12
 
 
-class _WeakTable:
-    """Keyed by identity: tensors and variables are not hashable, and must not be kept alive."""
-
-    def __init__(self) -> None:
-        self._entries: dict[int, tuple[weakref.ref[Any], Any]] = {}
-
-    def put(self, key: Any, value: Any) -> None:
-        # A callback in Python could be where a signal's handler runs, and would swallow its error.
-        forget = functools.partial(self._entries.pop, id(key))
-        self._entries[id(key)] = weakref.ref(key, forget), value
-
-    def get(self, key: Any) -> Any:
-        entry = self._entries.get(id(key))
-        return entry[1] if entry else None
-
-
-_creation_keys = _WeakTable()  # variable -> "group/instance"
-_gradient_of = _WeakTable()  # tensor -> Member
+_gradient_of = WeakTable()  # tensor -> the Member, and the Watched if it is a plain variable
 
 
 class _Batch:
@@ -150,7 +133,7 @@ def _creation(scope: _Scope) -> Label | None:
     constructor = "_init_from_args" if scope.get("_init_from_args", "handle_name") else "__init__"
     variable = scope.get(constructor, "self")
     if isinstance(variable, resource_variable_ops.BaseResourceVariable):
-        _creation_keys.put(variable, key)
+        variables.creation_keys.put(variable, key)
     name = (
         scope.get(constructor, "handle_name")
         or scope.get(constructor, "scope_name")
@@ -213,6 +196,10 @@ def _names(scope: _Scope, values: Sequence[Any]) -> tuple[str, list[Member]]:
             mirrored_variable(pair[1]) is not None for pair in pairs
         ):
             return "gradients", [_member(pair[1]) for pair in pairs]
+        # An optimizer reduces a plain variable's gradient too, if the strategy lets it.
+        plain = [variables.plain(pair[1]) for pair in pairs] if len(pairs) == len(values) else []
+        if plain and all(plain):
+            return "gradients", [Member(variables.share(found).name) for found in plain if found]
     given = scope.outermost("all_reduce", "value", "distribute_lib.py")
     if isinstance(given, Mapping) and len(nest.flatten(given)) == len(values):
         return "values", [Member(path) for path, _ in nest.flatten_with_joined_string_paths(given)]
@@ -222,13 +209,20 @@ def _names(scope: _Scope, values: Sequence[Any]) -> tuple[str, list[Member]]:
 
 def _nearest_gradient(value: Any) -> Member:
     """The gradient that `value` is, or that a graph made it from by clipping, scaling or casts."""
-    level = [value]
+    level = [_dense_part(value)]
     for _ in range(_MOST_OPS_BACK):
-        if found := {member for tensor in level if (member := _gradient_of.get(tensor))}:
-            return found.pop() if len(found) == 1 else Member()
+        if found := {source for tensor in level if (source := _gradient_of.get(tensor))}:
+            member, plain = found.pop() if len(found) == 1 else (Member(), None)
+            if plain:
+                variables.share(plain)
+            return member
         sources = {id(source): source for tensor in level for source in _alike_inputs(tensor)}
         level = list(sources.values())[:_MOST_OPS_BACK]
     return Member()
+
+
+def _dense_part(value: Any) -> Any:
+    return value.values if isinstance(value, indexed_slices.IndexedSlices) else value
 
 
 def _alike_inputs(tensor: Any) -> list[Any]:
@@ -250,7 +244,7 @@ def mirrored_variable(value: Any) -> Any:
 
 def _member(variable: Any) -> Member:
     primary = mirrored_variable(variable)._primary
-    return Member(primary.name.removesuffix(":0"), _creation_keys.get(primary) or "")
+    return Member(primary.name.removesuffix(":0"), variables.creation_keys.get(primary) or "")
 
 
 def _shape(tensor: Any) -> str:
@@ -262,5 +256,9 @@ def _shape(tensor: Any) -> str:
 @session.guarded
 def _remember_gradients(gradients: Any, sources: Any) -> None:
     for gradient, source in zip(nest.flatten(gradients), nest.flatten(sources), strict=False):
-        if isinstance(gradient, tensor_lib.Tensor) and mirrored_variable(source) is not None:
-            _gradient_of.put(gradient, _member(source))
+        if not isinstance(gradient := _dense_part(gradient), tensor_lib.Tensor):
+            continue
+        if mirrored_variable(source) is not None:
+            _gradient_of.put(gradient, (_member(source), None))
+        elif plain := variables.plain(source):
+            _gradient_of.put(gradient, (Member(plain.name), plain))

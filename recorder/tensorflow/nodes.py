@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tensorflow.core.framework import attr_value_pb2
-from tensorflow.python.framework import dtypes, tensor_util
+from tensorflow.python.framework import dtypes, tensor_shape, tensor_util
 
 
 class Op(NamedTuple):
     type: str
-    attributes: dict[str, Any]  # of bool, int, bytes, DType, and lists of the last kind or of int
+    attributes: dict[str, Any]  # of bool, int, bytes, TensorShape, DType, or lists of int or DType
     output: str = "output"  # as a function body names it
 
     def attribute_values(self) -> dict[str, Any]:
@@ -73,6 +73,8 @@ def _attribute(given: Any) -> Any:
     if isinstance(given, list):
         field = "type" if given and isinstance(given[0], dtypes.DType) else "i"
         return value(list=value.ListValue(**{field: _plain(given)}))
+    if isinstance(given, tensor_shape.TensorShape):
+        return value(shape=given.as_proto())
     field = {bool: "b", int: "i", bytes: "s"}.get(type(given), "type")
     return value(**{field: _plain(given)})
 

@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorflow.python import pywrap_tfe
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, core
+from tensorflow.python.framework import ops
 
+from ..stacks.interruptions import suppress_ours
+from . import probes
 from .kinds import local_name
+from .nodes import Op
 
 
 def is_async(ctx: Any) -> bool:
@@ -25,6 +29,20 @@ def execute(
     """Run an op or a function of ours, unseen by the job's tapes, callbacks and scopes."""
     handle = context.context()._handle
     return pywrap_tfe.TFE_Py_Execute(handle, device, name, inputs, attributes, outputs) or []
+
+
+def queue(op: Op, inputs: Sequence[Any], outputs: int = 0, device: str = "") -> list[Any]:
+    """Run an op of ours behind those that async mode has yet to run."""
+    ctx = context.context()
+    device = device or probes.host_device(ctx.device_name)
+    # An op that has already failed poisons the queue. The job hears of it by itself.
+    with suppress_ours(core._NotOkStatusException):
+        # Made on the op's device: the job's default may be a GPU.
+        tensors = [
+            v if isinstance(v, ops.EagerTensor) else ops.EagerTensor(v, device) for v in inputs
+        ]
+        return execute(op.type, device, tensors, outputs, op.eager_attributes())
+    return []
 
 
 def placed_on(requested: str) -> str:

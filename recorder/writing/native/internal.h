@@ -8,6 +8,17 @@
 
 int64_t td_now(void);
 
+static inline uint8_t *put_varint(uint8_t *at, uint64_t value) {
+  for (; value > 127; value >>= 7) *at++ = (uint8_t)(value | 128);
+  *at++ = (uint8_t)value;
+  return at;
+}
+
+static inline uint8_t *put_field(uint8_t *at, int field, int64_t value) {
+  *at++ = (uint8_t)(field << 3);
+  return put_varint(at, (uint64_t)value);
+}
+
 #pragma GCC visibility push(hidden)
 
 /* crc.c: the same values as zlib's. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "sink.h"
+#include "values.h"
 
 enum { TF_INT64 = 9 };
 typedef void (*compute_function)(void *kernel, void *context);
@@ -146,6 +147,28 @@ static void compute_set_slot(void *kernel, void *context) {
   tf.DeleteStatus(status);
 }
 
+static void compute_next_step(void *kernel, void *context) {
+  (void)kernel, (void)context;
+  td_add_steps(1);
+}
+
+static void *create_norms(void *construction) {
+  numbers *given = read_numbers(construction);
+  td_norms *self = given && given->count == 3 ? malloc(sizeof *self) : NULL;
+  if (self) *self = (td_norms){given->at[0], given->at[1], given->at[2], 0};
+  free(given);
+  return self;
+}
+
+static void compute_norms(void *kernel, void *context) {
+  void *status = tf.NewStatus(), *halves = kernel ? input(context, 0, status) : NULL;
+  if (halves) {
+    td_write_norms(kernel, tf.TensorData(halves), (int)(tf.TensorByteSize(halves) / sizeof(float)));
+    tf.DeleteTensor(halves);
+  }
+  tf.DeleteStatus(status);
+}
+
 static void unknown_shape(void *context, void *status) {
   tf.ShapeInferenceContextSetUnknownShape(context, status);
 }
@@ -187,6 +210,14 @@ static const op OPS[] = {
      .on_host = {"pair"},
      .shape = unknown_shape,
      .compute = compute_set_slot},
+    {.name = "TracediffNextStep", .shape = unknown_shape, .compute = compute_next_step},
+    {.name = "TracediffNorms",
+     .inputs = {"halves: float"},
+     .attributes = {"numbers: list(int)"},
+     .on_host = {"halves"},
+     .shape = unknown_shape,
+     .create = create_norms,
+     .compute = compute_norms},
 };
 
 /* The kernels run on the host, but belong to any device, so that no edge has to leave it. */

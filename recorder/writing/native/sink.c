@@ -59,17 +59,6 @@ int sink_defer_signal(int number) {
 
 /* ---- Framing. The lock is held throughout. ---- */
 
-static uint8_t *put_varint(uint8_t *at, uint64_t value) {
-  for (; value > 127; value >>= 7) *at++ = (uint8_t)(value | 128);
-  *at++ = (uint8_t)value;
-  return at;
-}
-
-static uint8_t *put_field(uint8_t *at, int field, int64_t value) {
-  *at++ = (uint8_t)(field << 3);
-  return put_varint(at, (uint64_t)value);
-}
-
 static uint8_t *put_fixed(uint8_t *at, uint8_t tag, uint64_t value, int bytes) {
   for (*at++ = tag; bytes--; value >>= 8) *at++ = (uint8_t)value;
   return at;

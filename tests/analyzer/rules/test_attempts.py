@@ -125,7 +125,8 @@ def test_every_command_that_reads_a_job_takes_an_attempt(job, tracediff, tmp_pat
         "number": 2,
         "started": datetime.datetime.fromtimestamp(EPOCH + 100, datetime.timezone.utc).isoformat(),
         "verdict": "agree",
-        "summary": "Each recorded the same 3 collectives and exited normally.",
+        "summary": "Each recorded the same 3 collectives and exited normally. Values were not "
+        "compared: the traces hold no summaries of weights.",
     }
     assert len(tracediff("show", job.folder, "--attempt", 1, "--json").stdout.splitlines()) == 2
     tracediff("export", job.folder, "--attempt", 1, "-o", tmp_path / "timeline.json")

@@ -1,0 +1,224 @@
+"""How far apart the replicas of each variable are, from check to check."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ...recorder.format.definitions import Entry, Phase, Role
+from ..model.catalog import Array
+from ..model.trace import Trace
+from ..model.values import Summary
+
+# Shares of a variable's norm. Healthy replicas round differently, which adds up as a random walk.
+_TOLERANCE = {"float16": 5e-4, "bfloat16": 4e-3}
+_FLOAT32_TOLERANCE, _ROUNDING_A_STEP = 1e-5, 2.4e-7
+_FAINT = 0.1  # of the tolerance: enough to date a difference, but not to report one
+
+
+class Replica(NamedTuple):
+    trace: Trace
+    summary: Summary
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """The same variables on several replicas, at the same point of the job."""
+
+    replicas: tuple[Replica, ...]
+
+    @property
+    def first(self) -> Summary:
+        return self.replicas[0].summary
+
+    @property
+    def step(self) -> int:
+        return self.first.step
+
+    @property
+    def phase(self) -> Phase:
+        return self.first.phase
+
+    @property
+    def order(self) -> tuple[int, int, Phase]:
+        return self.step, self.first.progress, self.phase
+
+    def gaps(self) -> Array:
+        """For each variable, the distance from a typical replica to the furthest."""
+        distinct = {id(summary.packed): summary for _, summary in self.replicas}
+        with np.errstate(all="ignore"):
+            sums = np.array([summary.sums for summary in distinct.values()], np.float64)
+            centre = sums[0] if len(sums) < 3 else np.median(sums, axis=0)
+            gaps: Array = np.sqrt(np.mean((sums - centre) ** 2, axis=2)).max(axis=0)
+        return gaps
+
+    def camps(self, key: str, within: float) -> list[list[Replica]]:
+        """The replicas that hold the same values of one variable."""
+        index = [entry.key for entry in self.first.layout.entries].index(key)
+        sums = np.array([summary.sums[index] for _, summary in self.replicas], np.float64)
+        camps, left = [], np.arange(len(sums))
+        while len(left):
+            near = np.sqrt(np.mean((sums[left] - sums[left[0]]) ** 2, axis=1)) <= within
+            near[0] = True
+            camps.append([self.replicas[i] for i in left[near].tolist()])
+            left = left[~near]
+        return camps
+
+
+class Onset(NamedTuple):
+    since: Check  # the first that showed the difference
+    equal_at: Check | None  # the last before it that covered the same part
+    is_first_look: bool  # at the variable as a whole
+    gap: float  # at `since`, not as a share
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """One variable over the job. Checks at which it was not finite are left out."""
+
+    entry: Entry
+    checks: Sequence[Check]
+    steps: Array
+    parts: Array
+    gaps: Array
+    distances: Array  # as shares of the largest norm that it has had
+
+    @property
+    def matters(self) -> bool:
+        """Other state may differ by design. Where it should not, trained variables show it."""
+        return self.entry.role in (Role.TRAINED, Role.READ)
+
+    @functools.cached_property
+    def tolerances(self) -> Array:
+        floor = _TOLERANCE.get(self.entry.dtype, _FLOAT32_TOLERANCE)
+        tolerances: Array = floor + _ROUNDING_A_STEP * np.sqrt(self.steps)
+        return tolerances
+
+    @functools.cached_property
+    def differs(self) -> Array:
+        differs: Array = self.distances > self.tolerances
+        return differs
+
+    @functools.cached_property
+    def onset(self) -> Onset | None:
+        """Of a difference that is still there."""
+        if not self.differs.any():
+            return None
+        found = []
+        for rows in self._by_part():
+            if self.differs[rows[-1]]:
+                is_equal = self.distances[rows] <= _FAINT * self.tolerances[rows]
+                # Rounding may be above the faint mark from the start, and then dates nothing.
+                if (
+                    not is_equal.any()
+                    or self.differs[rows].argmax() > 64 + np.flatnonzero(is_equal)[-1]
+                ):
+                    is_equal = ~self.differs[rows]
+                equal = rows[is_equal]
+                first = rows[rows > equal[-1]][0] if len(equal) else rows[0]
+                before = self.checks[equal[-1]] if len(equal) else None
+                since = self.checks[first]
+                is_first_look = since.order == self.checks[0].order
+                found.append(Onset(since, before, is_first_look, float(self.gaps[first])))
+        return min(found, key=lambda onset: onset.since.order, default=None)
+
+    @functools.cached_property
+    def closed_at(self) -> Check | None:
+        """The last check at which a difference had gone again."""
+        if not self.differs.any():
+            return None
+        pairs = ((rows[1:], self.differs[rows]) for rows in self._by_part())
+        closings = np.concatenate([later[was[:-1] & ~was[1:]] for later, was in pairs])
+        return self.checks[int(closings.max())] if len(closings) else None
+
+    @property
+    def latest(self) -> float:
+        """The distance in its worst part, when that was last seen."""
+        return max(float(self.distances[rows[-1]]) for rows in self._by_part())
+
+    def _by_part(self) -> Iterator[Array]:
+        return (np.flatnonzero(self.parts == part) for part in np.unique(self.parts))
+
+
+class Drift:
+    def __init__(self, traces: Sequence[Trace]) -> None:
+        self.checks = sorted(_pair(traces), key=lambda check: check.order)
+
+    @functools.cached_property
+    def tracks(self) -> list[Track]:
+        """In the order in which the variables were made."""
+        entries: dict[tuple[int, str], Entry] = {}
+        seen: dict[tuple[int, str], list[tuple[Check, float, float]]] = defaultdict(list)
+        for check in self.checks:
+            owner = _owner(check.replicas[0])
+            found = zip(
+                check.first.layout.entries,
+                check.gaps().tolist(),
+                check.first.norms.tolist(),
+                strict=True,
+            )
+            for entry, gap, norm in found:
+                if math.isfinite(gap + norm):
+                    entries[owner, entry.key] = entry
+                    seen[owner, entry.key].append((check, gap, norm))
+        return [_track(entry, seen[key]) for key, entry in entries.items()]
+
+    @property
+    def differing(self) -> list[Track]:
+        """The earliest first, and of those the furthest apart."""
+        found = [
+            (track.onset.since.order, -track.latest, i, track)
+            for i, track in enumerate(self.tracks)
+            if track.onset
+        ]
+        return [track for *_, track in sorted(found)]
+
+    @property
+    def last_step(self) -> int | None:
+        return self.checks[-1].step if self.checks else None
+
+
+def _track(entry: Entry, seen: Sequence[tuple[Check, float, float]]) -> Track:
+    checks, gaps, norms = (list(column) for column in zip(*seen, strict=True))
+    # One replica's weights may be all zero, and another's not.
+    scale = np.maximum(np.maximum.accumulate(norms), gaps)
+    distances = np.divide(gaps, scale, out=np.zeros(len(gaps)), where=scale > 0)
+    steps = np.array([check.step for check in checks])
+    parts = np.array([check.first.part for check in checks])
+    return Track(entry, checks, steps, parts, np.array(gaps), distances)
+
+
+def _pair(traces: Sequence[Trace]) -> Iterator[Check]:
+    """Steps alone could be counted differently, so the collectives so far must be equal too."""
+    found: dict[object, dict[tuple[int, str], Replica]] = defaultdict(dict)
+    keys: dict[int, tuple[tuple[str, str], ...]] = {}
+    for trace in traces:
+        is_clean = not trace.fatal_error and not (trace.exit and trace.exit.status)
+        for summary in trace.values.weights:
+            # An error may have come halfway through an update.
+            if summary.phase == Phase.END and not is_clean:
+                continue
+            entries, replica = summary.layout.entries, Replica(trace, summary)
+            if id(entries) not in keys:
+                keys[id(entries)] = tuple((entry.key, entry.shape) for entry in entries)
+            moment = summary.step, summary.phase, summary.progress, summary.part
+            same = found[moment, keys[id(entries)], _owner(replica)]
+            same.setdefault((trace.rank, summary.layout.device), replica)
+    reached = np.sort([trace.values.last_step for trace in traces if trace.values.weights])
+    for same in found.values():
+        replicas = tuple(same.values())
+        # Some ranks look more often than others. That a few of them agree would prove nothing.
+        wanted = len(reached) - np.searchsorted(reached, replicas[0].summary.step)
+        is_whole = _owner(replicas[0]) >= 0 or len({rank for rank, _ in same}) >= wanted
+        if len(replicas) > 1 and is_whole:
+            yield Check(replicas)
+
+
+def _owner(replica: Replica) -> int:
+    """The rank, for variables that are mirrored within one process only. Otherwise -1."""
+    entries = replica.summary.layout.entries
+    return replica.trace.rank if entries and entries[0].key.startswith("local/") else -1

@@ -1,0 +1,215 @@
+"""What the ranks sent: the first NaN or infinity that did harm, and ranks that send the same."""
+
+import enum
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from ...recorder.format.definitions import Entry, Phase, Role, Stack
+from ..model import stacks
+from ..model.catalog import Array
+from ..model.trace import Trace
+from ..model.values import Summary
+
+_NEVER = 2**62
+_TREND_STEPS, _GROWTH = 30, 10.0
+_LEAST_SAME_STEPS, _MOST_SAME_STEPS = 5, 200
+
+
+@dataclass(frozen=True)
+class Spell:
+    """Steps in a row in which one replica sent one value that was not finite."""
+
+    trace: Trace
+    device: str
+    entry: Entry
+    member: object  # the same for that value on every replica
+    first: int
+    over: int  # the first step at which it was finite again
+    is_nan: bool
+
+
+class Trend(enum.Enum):
+    UNKNOWN = enum.auto()
+    GROWING = enum.auto()
+    STEADY = enum.auto()
+
+
+@dataclass(frozen=True)
+class Damage:
+    """Weights that were finite at one step, and were not at a later one."""
+
+    finite_at: int
+    seen_at: int
+    variables: tuple[str, ...]
+    traces: tuple[Trace, ...]  # those that have them
+
+
+@dataclass(frozen=True)
+class Source:
+    step: int
+    senders: tuple[Spell, ...]  # of the one value that the fewest replicas sent so
+    innocent: tuple[Trace, ...]  # known to have sent it finite
+    members: tuple[str, ...]  # all that the senders sent so in that step
+
+    @property
+    def traces(self) -> list[Trace]:
+        return list(dict.fromkeys(spell.trace for spell in self.senders))
+
+
+def damage(traces: Sequence[Trace]) -> Damage | None:
+    found = [(trace, *own) for trace in traces if (own := _first_damage(trace))]
+    if not found:
+        return None
+    _, _, seen_at, variables = min(found, key=lambda own: own[2])
+    finite_at = max((own[1] for own in found if own[1] < seen_at), default=seen_at - 1)
+    return Damage(finite_at, seen_at, variables, tuple(own[0] for own in found))
+
+
+def source_between(traces: Sequence[Trace], after: int, until: int) -> Source | None:
+    """Loss scaling overflows and recovers, so a spell that is still going on comes first."""
+    spells = [s for trace in traces for s in _spells(trace) if after < s.first <= until]
+    if not spells:
+        return None
+    lasting = [spell.first for spell in spells if spell.over > until]
+    step = min(lasting) if lasting else max(spell.first for spell in spells)
+    by_member: dict[object, list[Spell]] = defaultdict(list)
+    for spell in spells:
+        if spell.first == step:
+            by_member[spell.member].append(spell)
+    senders = min(
+        by_member.values(),
+        key=lambda own: (len(own), own[0].entry.role != Role.GRADIENT, not own[0].entry.name),
+    )
+    guilty = {spell.trace for spell in senders}
+    innocent = [
+        t for t in traces if t not in guilty and t.values.last_step >= step and _sent_at(t, step)
+    ]
+    sent = (s.entry for own in by_member.values() for s in own if s.trace in guilty)
+    members = dict.fromkeys(e.name for e in sent if e.name and e.role == Role.GRADIENT)
+    return Source(step, tuple(senders), tuple(innocent), tuple(members))
+
+
+def unhealed_source(traces: Sequence[Trace]) -> Source | None:
+    """Of values that were still not finite when the traces end."""
+    starts = [s.first for trace in traces for s in _spells(trace) if s.over == _NEVER]
+    return source_between(traces, min(starts) - 1, _NEVER - 1) if starts else None
+
+
+def loss_went_too(traces: Sequence[Trace], step: int) -> bool:
+    """An overflow that loss scaling causes is in the gradients alone."""
+    spells = (spell for trace in traces for spell in _spells(trace))
+    return any(s.first == step and s.entry.role == Role.OTHER for s in spells)
+
+
+def trend(trace: Trace, step: int) -> tuple[Trend, float, float]:
+    """Of the gradient norm before `step`, with its usual and its last value."""
+    values = trace.values
+    norms = values.gradient_norms[(values.steps < step) & np.isfinite(values.gradient_norms)]
+    norms = norms[-_TREND_STEPS:].astype(np.float64)
+    if len(norms) < 2:
+        return Trend.UNKNOWN, 0.0, 0.0
+    usual, last = float(np.median(norms[: len(norms) // 2])), float(norms[-1])
+    return (Trend.GROWING if last > _GROWTH * usual else Trend.STEADY), usual, last
+
+
+def step_stack(trace: Trace, step: int) -> Stack:
+    """The call of the training function, as it was last noted."""
+    earlier = [s.stack for s in trace.values.weights if s.step <= step and s.stack]
+    return earlier[-1] if earlier else ()
+
+
+def sending_the_same(traces: Sequence[Trace]) -> tuple[list[list[Trace]], Array]:
+    """Sets of ranks whose gradients were equal while they changed, and the steps looked at."""
+    having = [trace for trace in traces if len(trace.values.steps) >= _LEAST_SAME_STEPS]
+    if len(having) < 2:
+        return [], np.zeros(0, np.int64)
+    last = min(trace.values.steps[-1] for trace in having)
+    recent = (t.values.steps[t.values.steps <= last][-_MOST_SAME_STEPS:] for t in having)
+    steps = reduce(np.intersect1d, recent)
+    norms = np.array(
+        [t.values.gradient_norms[np.searchsorted(t.values.steps, steps)] for t in having]
+    )
+    usable = np.isfinite(norms).all(axis=0)
+    norms = norms[:, usable].astype(np.float64)
+    order = np.argsort(norms.sum(axis=1), kind="stable").tolist()
+    sets = [[order[0]]]
+    for index in order[1:]:
+        if np.allclose(norms[index], norms[sets[-1][0]], rtol=1e-6, atol=0):
+            sets[-1].append(index)
+        else:
+            sets.append([index])
+    alike = [own for own in sets if len(own) > 1 and _changes(norms[own[0]])]
+    return [[having[i] for i in sorted(own)] for own in sorted(alike, key=min)], steps[usable]
+
+
+def _changes(norms: Array) -> bool:
+    moves = np.abs(np.diff(norms)) > 1e-4 * norms[1:]
+    return bool(moves.sum() >= _LEAST_SAME_STEPS - 1)
+
+
+def _sent_at(trace: Trace, step: int) -> bool:
+    """A step that failed may have ended before its norms were written."""
+    values = trace.values
+    return (
+        step in values.steps
+        or values.last_step > step
+        or any(s.step == step and s.phase == Phase.AFTER for s in values.weights)
+    )
+
+
+def _are_finite(summaries: Sequence[Summary]) -> bool:
+    numbers = np.frombuffer(b"".join(summary.packed for summary in summaries), np.float32)
+    return bool(np.isfinite(numbers).all())
+
+
+def _first_damage(trace: Trace) -> tuple[int, int, tuple[str, ...]] | None:
+    """Weights that were infinite from the start are a mask of some kind."""
+    weights = trace.values.weights
+    if _are_finite(weights):
+        return None
+    finite_at: dict[tuple[str, int], int] = {}
+    for index, summary in enumerate(weights):
+        lost = _newly_lost(summary, finite_at)
+        if lost:
+            for later in weights[index + 1 :]:
+                lost += _newly_lost(later, finite_at) if later.step == summary.step else []
+            names = tuple(dict.fromkeys(name for name, _ in lost))
+            return max(step for _, step in lost), summary.step, names
+    return None
+
+
+def _newly_lost(summary: Summary, finite_at: dict[tuple[str, int], int]) -> list[tuple[str, int]]:
+    lost = []
+    for entry, is_finite in zip(summary.layout.entries, summary.finite.tolist(), strict=True):
+        where = entry.key, summary.part
+        if is_finite:
+            finite_at[where] = summary.step
+        elif where in finite_at and entry.role in (Role.TRAINED, Role.READ):
+            lost.append((entry.name, finite_at[where]))
+    return lost
+
+
+def _spells(trace: Trace) -> Iterator[Spell]:
+    """A summary is written whenever the set of members that are not finite changes."""
+    going: dict[tuple[int, int], Summary] = {}
+
+    def spell(began: Summary, index: int, over: int) -> Spell:
+        entry = began.layout.entries[index]
+        member = index, entry.name, stacks.place_of(entry.stack)
+        is_nan = bool(np.isnan(began.squares[index]))
+        return Spell(trace, began.layout.device, entry, member, began.step, over, is_nan)
+
+    found = []
+    for summary in () if _are_finite(trace.values.sent) else trace.values.sent:
+        layout, bad = id(summary.layout), set(np.flatnonzero(~summary.finite).tolist())
+        for key in [key for key in going if key[0] == layout and key[1] not in bad]:
+            found.append(spell(going.pop(key), key[1], summary.step))
+        for index in bad:
+            going.setdefault((layout, index), summary)
+    found += [spell(began, index, _NEVER) for (_, index), began in going.items()]
+    # Infinite from the first step and no gradient: a mask, or the start of a running minimum.
+    return (s for s in found if s.entry.role == Role.GRADIENT or s.first > 1 or s.is_nan)

@@ -1,0 +1,71 @@
+"""What one trace says of its weights, and of the values that it sent."""
+
+import functools
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...recorder.format.definitions import SIGNED_SUMS, Layout, Phase, Stack
+from .catalog import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """The entries of one layout, at one moment."""
+
+    seq: int
+    layout: Layout
+    step: int  # how many had begun
+    phase: Phase
+    part: int
+    progress: int  # begins and ends of collectives so far
+    stack: Stack  # of a training step
+    packed: bytes  # float32: each entry's sum of squares, and then each one's signed sums
+
+    @property
+    def squares(self) -> Array:
+        return np.frombuffer(self.packed, np.float32, len(self.layout.entries))
+
+    @property
+    def norms(self) -> Array:
+        norms: Array = np.sqrt(np.abs(self.squares.astype(np.float64)))
+        return norms
+
+    @property
+    def sums(self) -> Array:
+        """One row for each entry. What is sent has none."""
+        count = len(self.layout.entries)
+        return np.frombuffer(self.packed, np.float32)[count:].reshape(-1, SIGNED_SUMS)
+
+    @property
+    def finite(self) -> Array:
+        """Squares overflow long before elements do, so the sums decide where there are any."""
+        if self.phase == Phase.SENT:
+            return np.isfinite(self.squares)
+        return np.asarray(np.isfinite(self.sums).all(axis=1))
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The first eager write to a variable from one place."""
+
+    variable: str  # an entry's key
+    stack: Stack
+    step: int
+    progress: int
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    weights: tuple[Summary, ...] = ()
+    sent: tuple[Summary, ...] = ()  # each member's own norm: now and then, and at each NaN
+    assignments: tuple[Assignment, ...] = ()
+    layouts: tuple[Layout, ...] = ()
+    # For each step that sent gradients: the norm of them all, on all of the rank's devices.
+    steps: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    gradient_norms: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+
+    @functools.cached_property
+    def last_step(self) -> int:
+        summaries = (*self.weights[-64:], *self.sent[-1:])
+        return max([int(self.steps.max(initial=0)), *(summary.step for summary in summaries)])

@@ -1,0 +1,102 @@
+"""What a function does with each variable that it is given, read from its graph."""
+
+import collections
+import enum
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tensorflow.core.framework import types_pb2
+
+from .. import kinds
+from ..function_table import BRANCHES, CALLS, LOOPS, FunctionTable
+from ..nodes import producer
+
+
+class Use(enum.IntFlag):
+    READS = enum.auto()
+    WRITES = enum.auto()
+    GATHERS = enum.auto()  # or scatters: either makes TensorFlow copy it at each whole read
+    INITIALIZES = enum.auto()  # so it may have no value yet
+    FEEDS = enum.auto()  # what is read reaches a collective
+    IS_FED = enum.auto()  # what is written comes from a collective
+
+
+NO_USE = Use(0)
+
+
+class Dataflow:
+    def __init__(self, functions: FunctionTable) -> None:
+        self._functions = functions
+        self._uses: dict[str, list[Use]] = {}
+
+    def uses(self, name: str) -> list[Use]:
+        """For each argument of the function."""
+        if name not in self._uses:
+            function = self._functions.definition(name)
+            self._uses[name] = [NO_USE] * len(function.signature.input_arg)  # it may call itself
+            self._uses[name] = self._find_uses(function)
+        return self._uses[name]
+
+    def _find_uses(self, function: Any) -> list[Use]:
+        arguments = function.signature.input_arg
+        found = [NO_USE] * len(arguments)
+        handles = {a.name: i for i, a in enumerate(arguments) if a.type == types_pb2.DT_RESOURCE}
+        if not handles:
+            return found
+        nodes = list(function.node_def)
+        sources = {n.name: [producer(t) for t in n.input if t[0] != "^"] for n in nodes}
+        consumers = collections.defaultdict(list)
+        for name, names in sources.items():
+            for source in names:
+                consumers[source].append(name)
+        collectives = [node.name for node in nodes if self._communicates(node)]
+        upstream, downstream = _reach(collectives, sources), _reach(collectives, consumers)
+        for node in nodes:
+            for position, source in enumerate(sources[node.name]):
+                if source not in handles:
+                    continue
+                if node.op == "Identity":
+                    handles[node.name] = handles[source]
+                use = self._use_at(node, position)
+                use |= Use.FEEDS * bool(use & Use.READS and node.name in upstream)
+                use |= Use.IS_FED * bool(use & Use.WRITES and node.name in downstream)
+                found[handles[source]] |= use
+        return found
+
+    def _communicates(self, node: Any) -> bool:
+        holds = self._functions.holds_collectives
+        return node.op in kinds.KINDS or any(map(holds, self._functions.callees(node)))
+
+    def _use_at(self, node: Any, position: int) -> Use:
+        callees = self._functions.callees(node)
+        if not callees or node.op not in (*callees, *CALLS, *BRANCHES, *LOOPS):
+            return _use_by(node.op)
+        use, position = NO_USE, position - (node.op in BRANCHES)  # the first input chooses
+        for callee in callees:
+            for found in self.uses(callee)[position : position + 1]:
+                use |= found
+        return use
+
+
+def _use_by(op: str) -> Use:
+    if op == "ReadVariableOp":
+        return Use.READS
+    if op == "VarIsInitializedOp":
+        return Use.INITIALIZES
+    if op.startswith("ResourceGather"):
+        return Use.READS | Use.GATHERS * (op == "ResourceGather")
+    if op.startswith(("ResourceScatter", "ResourceSparseApply")):
+        return Use.WRITES | Use.GATHERS
+    writes = op.startswith(("Assign", "ResourceApply", "ResourceStridedSliceAssign"))
+    return Use.WRITES if writes else NO_USE
+
+
+def _reach(starts: Iterable[str], edges: Mapping[str, list[str]]) -> set[str]:
+    """The nodes that are at least one edge away."""
+    seen: set[str] = set()
+    waiting = list(starts)
+    while waiting:
+        new = set(edges.get(waiting.pop(), ())) - seen
+        seen |= new
+        waiting += new
+    return seen

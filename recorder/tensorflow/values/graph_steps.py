@@ -1,0 +1,141 @@
+"""Steps in graphs: which functions train, and what is added to their copies."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorflow.python.framework import errors
+
+from ... import session
+from ...format.definitions import Role
+from .. import callers, kinds, origins, probes, runtime
+from ..function_table import LOOPS, FunctionTable
+from ..nodes import Nodes
+from . import ARE_ON, counter, eager_steps, fetching, inputs, training, variables
+from .dataflow import NO_USE, Dataflow, Use
+from .variables import Watched
+
+_Marks = Callable[[str, Any], bool]
+_has_seen_a_step = False
+
+
+@dataclass(eq=False)
+class Effects:
+    """What a call of one function does to the shared variables."""
+
+    is_step: bool
+    updates: bool  # writes to a variable that is trained or read
+    counts_itself: bool = True  # false where only the turns of its loops are steps
+    turns: frozenset[str] = frozenset()  # the bodies of those loops
+    guesses_gradients: bool = False
+    unset: tuple[Watched, ...] = ()
+
+    @session.guarded
+    def before(self, ctx: Any) -> None:
+        state = training.current()
+        if not self.is_step:
+            state.note_write()
+            return
+        state.begin_round(self.unset)
+        self.unset = ()
+        eager_steps.forget_pending()
+        if self.counts_itself and runtime.is_async(ctx):
+            runtime.queue(counter.next_step_op(), [])
+        elif self.counts_itself:
+            counter.add(1)
+
+    @session.guarded
+    def after(self, ctx: Any, writers: Sequence[inputs.Writer], norms: Sequence[Any]) -> None:
+        if norms and not runtime.is_async(ctx):
+            for writer, vector in zip(writers, norms, strict=True):
+                fetching.later(
+                    vector, writer.size, functools.partial(writer.write, counter.current())
+                )
+        if self.is_step and self.updates:
+            training.current().end_round()
+
+    @session.guarded
+    def failed(self, error: BaseException) -> None:
+        if self.is_step and self.counts_itself and isinstance(error, errors.OutOfRangeError):
+            counter.add(-1)  # there was no data for it
+
+    def extend(
+        self, name: str, copy: Any, probed: Sequence[inputs.Probed], is_top: bool
+    ) -> list[inputs.Writer]:
+        """Add the norms of what is sent to a copy, and to a loop's body the counting of steps."""
+        if not self.is_step:
+            return []
+        if name in self.turns:
+            device = "" if probes.is_native() else probes.host_device("")
+            nodes = Nodes(copy, "tracediff_step", device)
+            nodes.must_run(nodes.add(counter.next_step_op()))
+        return inputs.add_norms(session.recording(), copy, probed, self.guesses_gradients, is_top)
+
+
+def effects_of(functions: FunctionTable, name: str, arguments: Sequence[Any]) -> Effects | None:
+    """Also gives each variable its role. None if the function does nothing that matters."""
+    global _has_seen_a_step
+    given = [variables.of_handle(argument) for argument in arguments]
+    if not ARE_ON or not any(variable and variable.key for variable in given):
+        return None
+    uses: dict[Watched, Use] = {}
+    for variable, use in zip(given, Dataflow(functions).uses(name), strict=False):
+        if variable and variable.key:
+            uses[variable] = uses.get(variable, NO_USE) | use
+    written = [variable for variable, use in uses.items() if use & Use.WRITES]
+    fed = [v for v in written if v.is_trainable and uses[v] & Use.IS_FED]
+    taped = [variable for variable in uses if variable.has_gradient]
+    reduces = _holds(functions, name, _reduces_gradients)
+    differentiates = bool(taped) and functions.holds(name, _is_gradient_node)
+    # A function that only averages the weights of local SGD is no step.
+    is_step = reduces or (differentiates and any(v.has_gradient for v in written))
+    is_step = is_step or bool(fed and not (taped and _has_seen_a_step))
+    _has_seen_a_step |= is_step
+    for variable, use in uses.items():
+        if use & Use.GATHERS:
+            variables.note_sparse(variable)
+        if is_step and variable in (taped or fed):
+            variables.give_role(variable, Role.TRAINED)
+        elif use & Use.FEEDS and not use & Use.WRITES and variable.shape:
+            variables.give_role(variable, Role.READ)
+        elif is_step and use:
+            variables.give_role(variable, Role.STATE)
+    if not is_step:
+        # TensorFlow gives variables that were made while tracing their first values by a function.
+        if written and "initialize_variables" not in name:
+            eager_steps.record_writes(written, callers.logical_frames())
+        return Effects(is_step=False, updates=True) if written else None
+    marks = _reduces_gradients if reduces else _is_collective
+    turns = frozenset(_loops_with(functions, name, marks))
+    return Effects(
+        is_step=True,
+        updates=any(variable.role == Role.TRAINED for variable in written),
+        counts_itself=not turns or _holds(functions, name, marks, in_loops=False),
+        turns=turns,
+        guesses_gradients=not reduces and bool(taped),
+        unset=tuple(variable for variable, use in uses.items() if use & Use.INITIALIZES),
+    )
+
+
+def _reduces_gradients(function: str, node: Any) -> bool:
+    return node.op in kinds.KINDS and inputs.is_gradient(origins.find(function, node).label)
+
+
+def _is_collective(function: str, node: Any) -> bool:
+    return node.op in kinds.KINDS
+
+
+def _is_gradient_node(node: Any) -> bool:
+    callee = node.attr["f"].func.name if "f" in node.attr else ""
+    return "gradient_tape/" in node.name or "gradients/" in node.name or "_backward_" in callee
+
+
+def _holds(functions: FunctionTable, name: str, marks: _Marks, in_loops: bool = True) -> bool:
+    return any(marks(*found) for found in functions.communicating_nodes(name, in_loops))
+
+
+def _loops_with(functions: FunctionTable, name: str, marks: _Marks) -> list[str]:
+    nodes = (node for _, node in functions.communicating_nodes(name))
+    bodies = [node.attr["body"].func.name for node in nodes if node.op in LOOPS]
+    return [body for body in bodies if _holds(functions, body, marks, in_loops=False)]

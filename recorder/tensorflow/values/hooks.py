@@ -1,0 +1,34 @@
+"""Turning the summaries on."""
+
+import functools
+from types import ModuleType
+from typing import Any
+
+from ... import session
+from ...imports import when_imported
+from ...process import exits
+from ..patching import Function, wrap
+from . import ARE_ON, eager_steps, training, variables
+
+_CALLBACK_LISTS = ("tf_keras.src.callbacks", "keras.src.callbacks")
+
+
+def install() -> None:
+    if not ARE_ON:
+        return
+    variables.install()
+    eager_steps.install()
+    exits.before_exit.append(functools.partial(training.finish, is_exit=True))
+    for module in _CALLBACK_LISTS:
+        when_imported(module, _watch_fit)
+
+
+@session.guarded
+def _watch_fit(module: ModuleType) -> None:
+    """By the time that the process exits, the model may be gone."""
+    if callbacks := vars(module).get("CallbackList"):
+
+        @wrap(callbacks, "on_train_end")
+        def on_train_end(original: Function, *args: Any, **kwargs: Any) -> Any:
+            training.finish()
+            return original(*args, **kwargs)

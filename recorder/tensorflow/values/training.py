@@ -1,0 +1,88 @@
+"""Following a job from step to step, and checking its weights in between."""
+
+import functools
+import os
+import threading
+import time
+from collections.abc import Collection
+
+from tensorflow.python.eager import context, core
+
+from ... import session
+from ...format.definitions import Phase
+from ...stacks.interruptions import suppress_ours
+from .. import callers, runtime
+from . import counter, fetching, variables, weights
+from .schedule import Schedule
+from .variables import Watched
+
+
+class Training:
+    def __init__(self) -> None:
+        self.recording = session.recording()
+        self.lock = threading.RLock()  # the devices of an eager reduction arrive on a thread each
+        self.rounds = 0
+        self._checker = weights.Checker(self.recording)
+        self._schedule = Schedule()
+        self._stack = 0
+        self._was_written = True  # since the last training function returned
+        self._rewritten = 0
+        self._checked_changes = -1
+        self._last_end: tuple[int, int] | None = None
+
+    def note_write(self) -> None:
+        self._was_written = True
+
+    def begin_round(self, unset: Collection[Watched] = ()) -> None:
+        """Call this before the step is counted."""
+        with self.lock:
+            self._rewritten += self._was_written
+            # Local SGD closes its drift by such writes, at steps that a stride might never meet.
+            is_rare = self._was_written and self._rewritten.bit_count() == 1
+            is_new = self._checked_changes != variables.changes
+            is_due = self._was_written and self._schedule.is_due(self.rounds)
+            if is_new or is_rare or is_due or not self._stack:
+                path = callers.path_of(callers.logical_frames())
+                self._stack = self.recording.stack(path.stack)
+                self._check(Phase.BEFORE, unset, whole=is_new)
+            self._was_written = False
+            self.rounds += 1
+            fetching.release()
+
+    def end_round(self) -> None:
+        with self.lock:
+            if self._schedule.is_due(self.rounds):
+                self._check(Phase.AFTER)
+
+    def finish(self, is_exit: bool) -> None:
+        with self.lock:
+            here = counter.current(), self.recording.sink.progress
+            if here != self._last_end:
+                self._last_end = here
+                self._check(Phase.END, whole=True)
+            fetching.release(wait=is_exit)
+
+    def _check(self, phase: Phase, unset: Collection[Watched] = (), whole: bool = False) -> None:
+        self._checked_changes = variables.changes
+        if runtime.is_async(context.context()):  # the step before may not have run yet
+            return
+        progress = self.recording.sink.progress
+        moment = weights.Moment(counter.current(), phase, progress, self._stack)
+        started = time.perf_counter()
+        # A device that is out of memory, say, is for the job's own ops to report.
+        with suppress_ours(core._NotOkStatusException):
+            size = self._checker.check(moment, self.rounds, whole or self._schedule.is_free, unset)
+            now = time.perf_counter()
+            if not whole:  # those are few, and include building the function
+                self._schedule.spend(self.rounds, now - started, size, now, progress)
+
+
+current = functools.cache(Training)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=current.cache_clear)
+
+
+@session.guarded
+def finish(is_exit: bool = False) -> None:
+    if session.is_open() and any(variable.role for variable in variables.shared()):
+        current().finish(is_exit)

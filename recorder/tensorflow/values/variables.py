@@ -1,0 +1,175 @@
+"""The variables that should be equal on every replica, known by their handles."""
+
+import itertools
+import os
+import sys
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from tensorflow.python.distribute import values as distributed_values
+from tensorflow.python.framework import ops
+from tensorflow.python.ops import resource_variable_ops
+from tensorflow.python.ops import variables as tf_variables
+
+from ... import session
+from ...format.definitions import Entry, Role
+from ...stacks import frames
+from ..patching import Function, wrap
+from ..weak_table import WeakTable
+from . import ARE_ON
+
+
+@dataclass(eq=False)
+class Watched:
+    name: str
+    key: str  # the same on every rank. Empty until a plain variable's gradient is reduced
+    dtype: Any
+    shape: tuple[int, ...]
+    is_trainable: bool
+    is_mirrored: bool
+    handles: "tuple[weakref.ref[Any], ...]"  # one for each local device
+    made_at: tuple[frames.Position, ...] = ()
+    has_gradient: bool = False  # a tape was asked for it
+    is_sparse: bool = False  # the job gathers from it, so reading it whole would copy it
+    role: Role | None = None  # None while nothing shared depends on it
+
+    def entry(self) -> Entry:
+        stack = frames.describe_positions(self.made_at)
+        shape = ",".join(map(str, self.shape))
+        role = self.role or Role.STATE
+        return Entry(self.name, self.key, shape, self.dtype.name, role, self.is_mirrored, stack)
+
+
+creation_keys = WeakTable()  # variable -> the "group/instance" of the broadcast that created it
+changes = 0  # of what is to be checked, so that plans know when they are out of date
+
+_by_handle = WeakTable()
+_made_at = WeakTable()
+_shared: list[Watched] = []
+_local_numbers, _plain_numbers = itertools.count(1), itertools.count(1)
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_shared.clear)
+
+
+def install() -> None:
+    @wrap(distributed_values.DistributedVariable, "__init__")
+    def mirror(original: Function, variable: Any, *args: Any, **kwargs: Any) -> None:
+        original(variable, *args, **kwargs)
+        _watch_mirrored(variable)
+
+    # A variable made outside the scope is mended at the line that made it.
+    @wrap(resource_variable_ops.ResourceVariable, "_init_from_args")
+    def create(original: Function, variable: Any, *args: Any, **kwargs: Any) -> None:
+        original(variable, *args, **kwargs)
+        _note_creation(variable)
+
+
+def of_handle(handle: Any) -> Watched | None:
+    watched: Watched | None = _by_handle.get(handle)
+    return watched
+
+
+def find(value: Any) -> Watched | None:
+    """Of a mirrored variable or one of its parts, or of a plain one, also as Keras wraps them."""
+    variable = _unwrapped(value)
+    if isinstance(variable, distributed_values.DistributedVariable):
+        variable = variable._primary
+    return of_handle(vars(variable).get("_handle")) if variable is not None else None
+
+
+def plain(value: Any) -> Watched | None:
+    """A variable that no strategy mirrors. It is only checked once its gradient is reduced."""
+    variable = _unwrapped(value)
+    if variable is None or isinstance(variable, distributed_values.DistributedVariable):
+        return None
+    if "_distributed_container" in vars(variable):
+        return None
+    watched = find(variable) or _watch([variable], is_mirrored=False)
+    return watched if watched and not watched.is_mirrored else None
+
+
+def share(watched: Watched) -> Watched:
+    """A plain variable's gradient is reduced, so it is meant to be equal everywhere."""
+    if not watched.key and ARE_ON:
+        watched.key = f"plain/{next(_plain_numbers)}"
+        _shared.append(watched)
+        give_role(watched, Role.TRAINED)
+    return watched
+
+
+def give_role(watched: Watched, role: Role) -> None:
+    """Being trained is for good. State that one function writes is no constant of another."""
+    global changes
+    precedence = (None, Role.READ, Role.STATE, Role.TRAINED)
+    if watched.key and precedence.index(role) > precedence.index(watched.role):
+        watched.role = role
+        changes += 1
+
+
+def note_sparse(watched: Watched) -> None:
+    global changes
+    changes += not watched.is_sparse
+    watched.is_sparse = True
+
+
+def shared() -> list[Watched]:
+    """Those that the job still has, in the order of their creation."""
+    for watched in [known for known in _shared if known.handles[0]() is None]:
+        _shared.remove(watched)
+    return list(_shared)
+
+
+def _unwrapped(value: Any) -> Any:
+    """Never asks for an attribute: a distributed variable may answer by running a collective."""
+    own = getattr(value, "__dict__", {})
+    kinds = distributed_values.DistributedVariable, resource_variable_ops.BaseResourceVariable
+    candidates = own.get("_variable"), own.get("_value"), value
+    return next((variable for variable in candidates if isinstance(variable, kinds)), None)
+
+
+@session.guarded
+def _note_creation(variable: Any) -> None:
+    positions = (
+        (frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+        for frame in frames.walk(sys._getframe(1))
+    )
+    _made_at.put(variable, tuple(positions))
+
+
+@session.guarded
+def _watch_mirrored(variable: Any) -> None:
+    parts = vars(variable).get("_values", ())
+    if (
+        not parts
+        or find(parts[0])
+        or not isinstance(parts[0], resource_variable_ops.BaseResourceVariable)
+    ):
+        return
+    if parts[0].synchronization == tf_variables.VariableSynchronization.ON_READ:
+        return
+    if watched := _watch(parts, is_mirrored=True):
+        watched.key = creation_keys.get(parts[0]) or f"local/{next(_local_numbers)}"
+        _shared.append(watched)
+
+
+def _watch(parts: Any, is_mirrored: bool) -> Watched | None:
+    first, handles = parts[0], [vars(part).get("_handle") for part in parts]
+    if not all(isinstance(handle, ops.EagerTensor) for handle in handles):
+        return None
+    if not first.dtype.is_floating or not first.shape.num_elements():
+        return None
+    watched = Watched(
+        first.name.removesuffix(":0"),
+        "",
+        first.dtype,
+        tuple(first.shape.as_list()),
+        first.trainable,
+        is_mirrored,
+        tuple(map(weakref.ref, handles)),
+        () if is_mirrored else _made_at.get(first) or (),
+    )
+    for handle in handles:
+        _by_handle.put(handle, watched)
+    return watched

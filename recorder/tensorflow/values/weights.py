@@ -1,0 +1,141 @@
+"""Summarising the shared variables, each on its own device."""
+
+import functools
+import itertools
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from tensorflow.core.protobuf import config_pb2
+from tensorflow.python.eager import context
+from tensorflow.python.framework import dtypes
+
+from ...format.definitions import SIGNED_SUMS, Layout, Phase
+from ...writing.recording import Recording
+from .. import kinds, probes, runtime
+from . import definitions, fetching, summary_graph, variables
+from .variables import Watched
+
+_MOST_ELEMENTS_WHOLE = 1 << 27  # of variables that are otherwise taken in parts
+_EVENT_BYTES = 40
+_names = (f"tracediff_summary_{number}" for number in itertools.count())
+
+
+class Moment(NamedTuple):
+    """With these equal, two ranks are at the same point of the job."""
+
+    step: int
+    phase: Phase
+    progress: int
+    stack: int
+
+
+class _Group:
+    """The variables on one device that have one number of parts."""
+
+    def __init__(
+        self, recording: Recording, device: str, members: Sequence[tuple[Watched, Any]]
+    ) -> None:
+        self.device = device
+        self.watched = [variable for variable, _ in members]
+        self.handles = [handle for _, handle in members]
+        self.parts = summary_graph.parts_of(self.watched[0].shape)
+        entries = tuple(variable.entry() for variable in self.watched)
+        self.layout = definitions.layout_id(
+            recording, Layout(kinds.local_name(device), entries, self.parts)
+        )
+        self.name = ""
+        self.is_on_host = kinds.local_name(device).startswith("CPU")
+
+    def register(self) -> None:
+        # On a CPU no tensor is made in Python, as each would shift the names of later functions.
+        sink = probes.python_op("summary", _receive, [dtypes.float32]) if self.is_on_host else None
+        part = probes.python_op("part", _give_part, [], np.int32(0))
+        self.name = next(_names)
+        function = summary_graph.build(self.name, self.device, self.watched, part, sink)
+        context.context().add_function_def(function)
+
+
+class Checker:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._groups: dict[object, _Group] = {}
+        self._planned_for: object = None
+
+    def check(
+        self, moment: Moment, round_number: int, whole: bool, unset: Collection[Watched]
+    ) -> int:
+        """Returns about how many bytes that adds to the trace. `unset` have no value yet."""
+        self._plan([v for v in variables.shared() if v.role and v not in unset])
+        in_parts = [group for group in self._groups.values() if group.parts > 1]
+        elements = sum(math.prod(v.shape) for group in in_parts for v in group.watched)
+        size = 0
+        for group in self._groups.values():
+            every = whole and elements <= _MOST_ELEMENTS_WHOLE
+            for part in range(group.parts) if every else [round_number % group.parts]:
+                _run(self._recording, group, moment, part)
+                size += _EVENT_BYTES + 4 * (1 + SIGNED_SUMS) * len(group.watched)
+        return size
+
+    def _plan(self, watched: list[Watched]) -> None:
+        if self._planned_for == (plan := (variables.changes, [v.key for v in watched])):
+            return
+        self._planned_for = plan
+        members: dict[tuple[str, int], list[tuple[Watched, Any]]] = {}
+        for variable in watched:
+            for reference in variable.handles:
+                if (handle := reference()) is not None and not probes.is_remote(handle.device):
+                    where = handle.device, summary_graph.parts_of(variable.shape)
+                    members.setdefault(where, []).append((variable, reference))
+        earlier, self._groups = self._groups, {}
+        for (device, _), found in members.items():
+            group = _Group(self._recording, device, found)
+            reads = device, *((v.key, v.is_sparse) for v in group.watched)
+            if same := earlier.pop(reads, None):
+                group.name = same.name
+            else:
+                group.register()
+            self._groups[reads] = group
+        for group in earlier.values():
+            context.context().remove_function(group.name)
+
+
+# What the running function is to summarise. Checks take turns.
+_running: list[Any] = [0, None]
+
+
+def _run(recording: Recording, group: _Group, moment: Moment, part: int) -> None:
+    handles = [reference() for reference in group.handles]
+    if any(handle is None for handle in handles):
+        return
+    count = len(handles)
+
+    def write(numbers: Any) -> None:
+        found = {
+            "squares": (2 * numbers[:count].astype(float)).tolist(),
+            "sums": numbers[count:].tolist(),
+        }
+        recording.write(summary={"layout": group.layout, "part": part, **moment._asdict(), **found})
+
+    _running[:] = part, write
+    outputs = int(not group.is_on_host)
+    for numbers in runtime.execute(group.name, group.device, handles, outputs, _call_attributes()):
+        fetching.later(numbers, count * (1 + SIGNED_SUMS), write)
+
+
+def _give_part() -> Any:
+    return np.int32(_running[0])
+
+
+def _receive(numbers: Any) -> None:
+    _running[1](numbers)
+
+
+@functools.cache
+def _call_attributes() -> tuple[Any, ...]:
+    """Grappler would take seconds, and find nothing to improve."""
+    config = config_pb2.ConfigProto(allow_soft_placement=True)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = config_pb2.OptimizerOptions.L0
+    return "executor_type", "", "config_proto", config.SerializeToString()

@@ -1,0 +1,15 @@
+#ifndef TRACEDIFF_VALUES_H
+#define TRACEDIFF_VALUES_H
+
+#include <stdint.h>
+
+/* What is fixed about one vector of norms, and what was last seen in it. */
+typedef struct {
+  int64_t layout, gradients, period;
+  uint64_t not_finite; /* a hash of which members were */
+} td_norms;
+
+int64_t td_add_steps(int count);
+void td_write_norms(td_norms *norms, const float *halves, int count);
+
+#endif

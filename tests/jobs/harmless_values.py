@@ -1,0 +1,91 @@
+"""Two healthy workers whose state differs in every way that it may. Prints what they compute."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+import tf_keras as keras
+
+strategy = tf.distribute.MultiWorkerMirroredStrategy()
+rank = strategy.cluster_resolver.task_id
+folder = Path(sys.argv[1]) / str(rank)
+keras.utils.set_random_seed(0)
+data = np.random.default_rng(rank)
+with strategy.scope():
+    weight = tf.Variable(tf.ones((4, 2)), name="weight")
+    local = tf.Variable(tf.ones((4, 2)), name="local_sgd")
+    mask = tf.Variable([0.0, -np.inf], trainable=False, name="mask")
+    seen, share = tf.Variable(0.0, name="rows_seen"), tf.Variable(1.0, name="share")
+    unused = tf.Variable(tf.zeros(3), name="for_the_chiefs_evaluation")
+    noise = tf.random.Generator.from_seed(1)
+share.assign(1.0 + rank)
+
+
+def mean_of(variable):
+    return strategy.reduce("MEAN", strategy.run(lambda: variable + 0), None)
+
+
+# Only the chief restores, and then shares by hand.
+if rank == 0:
+    path = tf.train.Checkpoint(w=tf.Variable(tf.fill((4, 2), 3.0))).write(str(folder / "old"))
+    tf.train.Checkpoint(w=weight).read(path)
+    unused.assign([1.0, 2.0, 3.0])
+weight.assign(strategy.reduce("SUM", strategy.run(lambda: weight * float(rank == 0)), None))
+
+
+@tf.function
+def step(x):
+    def replica():
+        context = tf.distribute.get_replica_context()
+        with tf.GradientTape() as tape:
+            scores = tf.nn.softmax((x + noise.normal(x.shape)) @ weight + mask)
+            loss = share * tf.reduce_mean(scores * (x @ weight) ** 2 + (x @ local) ** 2)
+        shared, own = tape.gradient(loss, [weight, local])
+        context.all_reduce("SUM", tf.constant(1.0))  # a barrier
+        context.all_reduce("SUM", mask + 0)
+        return context.all_reduce("MEAN", shared), own
+
+    shared, own = strategy.run(replica)
+    weight.assign_sub(0.01 * shared)
+    local.assign_sub(0.01 * own)
+    seen.assign_add(tf.cast(tf.shape(x)[0], tf.float32))
+
+
+for done in range(1, 11):
+    step(tf.constant(data.normal(size=(8 + rank, 4)), tf.float32))
+    if done % 4 == 0:
+        local.assign(mean_of(local))
+    if done == 5:  # checkpoints that hold each worker's own count
+        checkpoint = tf.train.Checkpoint(weight=weight, seen=seen)
+        checkpoint.read(checkpoint.write(str(folder / "own")))
+
+keras.mixed_precision.set_global_policy("mixed_float16")
+with strategy.scope():
+    layers = keras.layers
+    model = keras.Sequential(
+        [
+            layers.Embedding(50, 4, input_length=3),
+            layers.BatchNormalization(),
+            layers.Dropout(0.2),
+            layers.Flatten(),
+            layers.Dense(1, dtype="float32"),
+        ]
+    )
+    model.compile(
+        keras.mixed_precision.LossScaleOptimizer(keras.optimizers.Adam(), initial_scale=2**21),
+        "mse",
+    )
+rows = data.integers(50, size=(64, 3)), data.random((64, 1), "float32")
+shard = tf.data.Dataset.from_tensor_slices(rows).batch(4)
+model.fit(
+    strategy.distribute_datasets_from_function(lambda _: shard), steps_per_epoch=12, verbose=0
+)
+
+print(
+    "RESULT",
+    [float(np.abs(w.numpy()).sum()).hex() for w in (weight, local, *model.trainable_weights)],
+)
+print("RESULT", tf.function(lambda: 1).get_concrete_function().name)
+if rank == 0:
+    weight.assign(tf.zeros((4, 2)))  # for an export
