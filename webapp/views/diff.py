@@ -66,7 +66,7 @@ def _prepare(snapshot: Snapshot, pair: tuple[int, int], by_meaning: bool) -> _Pr
         if by_meaning:
             diff = diffs.by_meaning(_prepare(snapshot, pair, False).diff)
         else:
-            diff = diffs.by_key(*(snapshot.run.traces[position] for position in pair))
+            diff = diffs.by_key(snapshot.run.traces[pair[0]], snapshot.run.traces[pair[1]])
         patterns = diff.patterns()
         return _Prepared(diff, patterns, folding.novel_rows(patterns, diff.differs))
 

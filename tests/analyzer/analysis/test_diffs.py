@@ -29,12 +29,11 @@ def test_the_diff_of_every_pair_of_ranks_says_what_the_report_says(name):
     report = run.diagnose()
     fork = next((f for f in report.findings if f.verdict == "diverged" and f.instance_key), None)
     for first, second in itertools.permutations(run.traces, 2):
+        on_one_side = fork and any({first.rank, second.rank} <= set(s.ranks) for s in fork.sides)
         for diff in both_ways(run, first, second):
             for column, side in zip(diff.columns, diff.sides, strict=True):
                 assert sorted(column[column != diffs.GAP]) == list(range(len(side)))
-            if report.verdict in ("agree", "stalled"):
-                assert not diff.differs.any()
-            elif fork and any({first.rank, second.rank} <= set(s.ranks) for s in fork.sides):
+            if report.verdict in ("agree", "stalled") or on_one_side:
                 assert not diff.differs.any()
             elif fork:
                 assert fork.instance_key in keys(diff, diff.differs)[0]
