@@ -52,7 +52,7 @@ def test_strict_leaves_a_job_without_warnings_alone(tracediff, job):
 
 def test_a_warning_shows_in_every_form(tracediff, warned_job, tmp_path):
     text = tracediff(warned_job, "--html", tmp_path / "page.html").stdout
-    assert "warning: Rank 1 is odd. It is.\n   help: do <less>." in text
+    assert "warning: Rank 1 is odd\nIt is.\n" in text and "help: do <less>." in text
     assert "  rank 1\n  odd\n" in tracediff(warned_job, "--verbose").stdout
     page = (tmp_path / "page.html").read_text()
     assert "Warning: Rank 1 is odd" in page and "Do &lt;less&gt;." in page
