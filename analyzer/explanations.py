@@ -7,7 +7,7 @@ from typing import IO
 from . import wording
 from .reading import logs
 from .tensorflow import errors
-from .tensorflow.known_errors import KnownError
+from .tensorflow.known_errors import STILL_JOINING, KnownError
 
 _MOST_DISTINCT = 1000
 
@@ -28,6 +28,8 @@ def explain(streams: Iterable[tuple[str, IO[bytes]]]) -> list[Explanation]:
     for name, stream in streams:
         for number, line in enumerate(logs.lines(stream), 1):
             for known, match in errors.matches(line):
+                if known is STILL_JOINING:
+                    break
                 key = known, known.describe(match)
                 if key not in found and len(found) < _MOST_DISTINCT:
                     quote = wording.shorten(match[0].strip(), 200)

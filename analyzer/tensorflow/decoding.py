@@ -1,4 +1,4 @@
-"""Turning the numbers in TensorFlow's error messages into sentences."""
+"""Turning the numbers and names in TensorFlow's error messages into sentences."""
 
 import re
 
@@ -14,15 +14,13 @@ _DTYPES = (
 
 
 def wrong_bytes(found: re.Match[str]) -> str:
-    if not found.groups():
-        return "A peer sent another number of bytes than this worker expected."
     sent, expected = int(found[1]), int(found[2])
     text = f"A peer sent {sent:,} bytes where this worker expected {expected:,}"
     if {sent, expected} == {4, 8}:
         text += ", such as one float32 against one int64 or two float32s"
     elif not sent % 4 and not expected % 4:
         text += f" ({sent // 4:,} against {expected // 4:,} values, if float32)"
-    return text + ". An all-reduce sends its tensor in pieces, so the tensors may be larger."
+    return text + "."
 
 
 def wrong_type(found: re.Match[str]) -> str:
@@ -31,8 +29,6 @@ def wrong_type(found: re.Match[str]) -> str:
         return f"{op_name} of {_DTYPES[dtype] if dtype < len(_DTYPES) else f'dtype {dtype}'}"
 
     instance, *codes = map(int, found.groups())
-    if not codes:
-        return f"At instance {instance}, two workers ran different ops or dtypes."
     text = (
         f"At instance {instance}, one worker ran {name(*codes[:2])} and another {name(*codes[2:])}."
     )
@@ -44,18 +40,61 @@ def wrong_type(found: re.Match[str]) -> str:
 def wrong_shape(found: re.Match[str]) -> str:
     shapes = sorted(filter(None, found.group(2, 3)))
     which = f"{shapes[0]} and {shapes[1]}" if len(shapes) == 2 else "different shapes"
-    return f"At instance {found[1]}, two workers sent tensors of {which}."
+    return f"At instance {found[1]}, two members sent tensors of {which}."
+
+
+def wrong_gather(found: re.Match[str]) -> str:
+    return f"The result would be {found[1]} where {found[2]} was expected."
+
+
+def wrong_nccl_sizes(found: re.Match[str]) -> str:
+    small, large = sorted(map(int, found.groups()))
+    return f"One side has {small:,} bytes and the other {large:,}."
 
 
 def wrong_group(found: re.Match[str]) -> str:
-    rule = "The size is the number of workers times this worker's own devices."
-    sizes = sorted(map(int, found.groups()))
-    return f"One worker counts {sizes[0]} members and another {sizes[1]}. {rule}" if sizes else rule
+    small, large = sorted(map(int, found.groups()))
+    return f"One worker counts {small} members and another {large}."
 
 
-def relayed(found: re.Match[str]) -> str:
-    cause = re.sub(r"^[A-Za-z_ ]{3,20}: +", "", found[1].strip())
-    return (
-        "TensorFlow aborts all collectives when any op fails, and this line only relays that "
-        f"failure: {wording.shorten(cause, 160) or 'see the lines after it'}"
-    )
+def too_few_files(found: re.Match[str]) -> str:
+    files, workers = map(int, found.groups())
+    return f"The dataset has {wording.count(files, 'file')} for {wording.count(workers, 'worker')}."
+
+
+def too_large(found: re.Match[str]) -> str:
+    return f"One piece of it is {wording.size(int(found[1]))}."
+
+
+def unknown_host(found: re.Match[str]) -> str:
+    return f"{found[1]} could not be looked up."
+
+
+def still_absent(found: re.Match[str]) -> str:
+    return f"{found[1]} of {found[2]} tasks had yet to connect."
+
+
+def absent_tasks(found: re.Match[str]) -> str:
+    return f"It waited for {_tasks(found[1])}."
+
+
+def silent_tasks(found: re.Match[str]) -> str:
+    return f"No answer came from {_tasks(found[1])}."
+
+
+def restarted(found: re.Match[str]) -> str:
+    return f"The new process is {_tasks(found[1])}."
+
+
+def reporter(found: re.Match[str]) -> str:
+    return f"It was reported by {_tasks(found[1])}."
+
+
+def tasks(text: str) -> list[tuple[str, int]]:
+    """The job and index of each task in a message, in order, and each once."""
+    named = re.findall(r"/job:([\w-]+)(?:/replica:\d+)?/task:(\d{1,9})", text)
+    return list(dict.fromkeys((job, int(index)) for job, index in named))
+
+
+def _tasks(text: str) -> str:
+    return wording.listing([f"{job} {index}" for job, index in tasks(text)])

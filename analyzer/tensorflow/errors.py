@@ -3,10 +3,11 @@
 import functools
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ..model.trace import Error, Trace
-from . import frames
-from .known_errors import KNOWN_ERRORS, KnownError, Symptom
+from . import boilerplate, decoding, frames
+from .known_errors import KNOWN_ERRORS, RELAYS, STILL_JOINING, KnownError, Symptom
 
 # The classes of tf.errors.
 _CONNECTION_ERRORS = ("UnavailableError", "AbortedError", "CancelledError")
@@ -15,7 +16,7 @@ _OP_ERRORS = (
     *("AlreadyExistsError", "DataLossError", "DeadlineExceededError", "FailedPreconditionError"),
     *("InternalError", "InvalidArgumentError", "NotFoundError", "OpError", "OutOfRangeError"),
     *("PermissionDeniedError", "ResourceExhaustedError", "UnauthenticatedError"),
-    *("UnimplementedError", "UnknownError"),
+    *("UnimplementedError", "UnknownError", "PSUnavailableError"),
 )
 _END_OF_DATA = ("OutOfRangeError", "StopIteration")
 # A launcher or the user may wrap an op's error in another class.
@@ -28,45 +29,85 @@ _TASK = r"/job:([\w-]+)/replica:\d+/task:(\d{1,9})"
 _LOST_TASKS = re.compile(
     rf"stopped sending heartbeats\):(?:\s+{_TASK})+|remote target {_TASK} .*\s+:UNAVAILABLE"
 )
+_FROM_ELSEWHERE = re.compile(
+    r"Error reported from|from remote target|CoordinationServiceError"
+)
+
+
+@dataclass(frozen=True)
+class Meaning:
+    known: KnownError
+    text: str  # the cause, with the message's own numbers
+    help: str
 
 
 def matches(text: str) -> Iterator[tuple[KnownError, re.Match[str]]]:
     """The known errors that a message or a line of a log holds, most telling first."""
-    for known in KNOWN_ERRORS:
-        for expression in known.expressions:
-            if found := expression.search(text):
-                yield known, found
-                break
+    return ((known, found) for known in KNOWN_ERRORS if (found := known.search(text)))
 
 
 def is_a(error: Error, wanted: KnownError) -> bool:
-    return any(known is wanted for known, _ in matches(error.message))
+    return wanted.search(_as_logged(error)) is not None
+
+
+def explain(error: Error) -> Meaning | None:
+    """What the catalogue says of an error, or of the one that an abort passes on."""
+    is_tensorflows = _is_tensorflows(error)
+    for known, found in _credible_matches(_as_logged(error)):
+        # Keras takes its frames out of a traceback, so its errors look like the user's own.
+        if known not in (*RELAYS, STILL_JOINING) and (
+            is_tensorflows or known.symptom == Symptom.LOCAL
+        ):
+            return Meaning(known, known.describe(found), known.help)
+    return None
 
 
 def classify(error: Error) -> Symptom:
     """Only TensorFlow's errors can come from a peer, whatever words the user's own have."""
     if error.type == "KeyboardInterrupt":
         return Symptom.INTERRUPTED
-    if (
+    return _symptom(error.type, error.message) if _is_tensorflows(error) else Symptom.LOCAL
+
+
+def _is_tensorflows(error: Error) -> bool:
+    return (
         error.type in _OP_ERRORS
         or frames.ends_in_tensorflow(error.stack)
-        or _QUOTES_AN_OP.search(error.message)
-    ):
-        return _symptom(error.type, error.message)
-    return Symptom.LOCAL
+        or bool(_QUOTES_AN_OP.search(error.message))
+    )
+
+
+def _as_logged(error: Error) -> str:
+    """Some errors are known by their class, but only where TensorFlow raised them."""
+    return f"{error.type}: {error.message}" if _is_tensorflows(error) else error.message
+
+
+def _credible_matches(message: str) -> Iterator[tuple[KnownError, re.Match[str]]]:
+    is_about_the_cluster = bool(_ABOUT_THE_CLUSTER.search(message))
+    return (pair for pair in matches(message) if is_about_the_cluster or not pair[0].is_ambiguous)
 
 
 @functools.lru_cache(4096)
 def _symptom(error_type: str, message: str) -> Symptom:
-    is_about_the_cluster = bool(_ABOUT_THE_CLUSTER.search(message))
-    for known, _ in matches(message):
-        if known.symptom != Symptom.LOCAL and (is_about_the_cluster or not known.is_ambiguous):
+    for known, _ in _credible_matches(f"{error_type}: {message}"):
+        if known.is_from_a_collective and not _FROM_ELSEWHERE.search(message):
+            return Symptom.LOCAL
+        if known.symptom != Symptom.LOCAL:
             return known.symptom
     if _COORDINATION.search(message):
         return Symptom.RELAYED
     if error_type in _CONNECTION_ERRORS and "Collective" in message:
         return Symptom.RELAYED
     return Symptom.LOCAL
+
+
+def whole_text(error: Error) -> str:
+    """All that a message says, on one line, without what TensorFlow wraps around every error."""
+    return " ".join(boilerplate.strip(error.message.removeprefix(f"{error.type}: ")))
+
+
+def tasks_named(error: Error) -> list[tuple[str, int]]:
+    return decoding.tasks(error.message)
 
 
 def is_end_of_data(error: Error) -> bool:

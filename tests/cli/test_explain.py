@@ -41,7 +41,7 @@ def flat(result):
             "InvalidArgumentError: Cannot place the graph because a reference",
             "not a collective mismatch",
         ),
-        (ABORT + "Out of range: End of sequence", "only relays that failure: End of sequence"),
+        (ABORT + "Out of range: End of sequence", "harmless"),
         ("RuntimeError: Collective ops must be configured at program startup", "built too late"),
         ("Epoch 1/10", "No collective error"),
     ],

@@ -1,0 +1,130 @@
+"""Errors from sharding the input and from saving."""
+
+from .. import decoding
+from .entry import NUMBER, KnownError, Sort, Symptom
+
+_BY_DATA = (
+    "set options.experimental_distribute.auto_shard_policy = "
+    "tf.data.experimental.AutoShardPolicy.DATA"
+)
+
+TOO_FEW_FILES = KnownError(
+    "There are fewer input files than workers",
+    Symptom.LOCAL,
+    Sort.SETUP,
+    "There aren't enough elements in this dataset for each shard to have at least one element "
+    "(# elems = 1, # shards = 2)",
+    (
+        rf"each shard to have at least one element \(# elems = {NUMBER}, # shards = {NUMBER}\)",
+        "enough elements in this dataset for each shard",
+        rf"Could not apply FILE based sharding: the dataset only has {NUMBER} file\(s\), which is "
+        rf"not enough for the required {NUMBER}",
+        "Could not apply FILE based sharding",
+    ),
+    "TensorFlow deals whole files out to the workers, so some worker got none.",
+    f"split the data into at least one file for each worker, or {_BY_DATA}.",
+    decoding.too_few_files,
+)
+END_OF_EPOCH = KnownError(
+    "A dataset came to its end, which is harmless",
+    Symptom.RELAYED,
+    Sort.HARMLESS,
+    "BaseCollectiveExecutor::StartAbort Out of range: End of sequence",
+    (r"(?:StartAbort|aborting with status:|Executor start aborting).{0,120}End of sequence",),
+    "TensorFlow logs this at the normal end of an epoch. If the job went on, ignore it.",
+    "only if the job hung or failed right here: one worker's data ran out before the others'. "
+    "Repeat the dataset and fix the number of steps.",
+)
+
+ENTRIES = (
+    TOO_FEW_FILES,
+    KnownError(
+        "The dataset is sharded by element, which is harmless",
+        Symptom.LOCAL,
+        Sort.HARMLESS,
+        "AUTO sharding policy will apply DATA sharding policy as it failed to apply FILE sharding",
+        (
+            "AUTO sharding policy will apply DATA sharding",
+            "In AUTO-mode, and switching to DATA-based sharding",
+        ),
+        "It is not read from files, so every worker reads all of it and keeps its own part.",
+        f"seed any shuffle alike on all workers. To silence the warning, {_BY_DATA}.",
+    ),
+    KnownError(
+        "The dataset can't be sharded by file",
+        Symptom.LOCAL,
+        Sort.SETUP,
+        "Found an unshardable source dataset",
+        ("Found an unshardable source dataset",),
+        "It does not start from a list of files.",
+        f"{_BY_DATA}, or shard it yourself in strategy.distribute_datasets_from_function.",
+    ),
+    KnownError(
+        "The batch can't be split among the replicas",
+        Symptom.LOCAL,
+        Sort.SETUP,
+        "The `global_batch_size` 10 is not divisible by `num_replicas_in_sync` 4",
+        (
+            r"is not divisible by `num_replicas_in_sync`",
+            "Unable to get batched dataset from the input dataset",
+            "Cannot rebatch dataset",
+        ),
+        "A strategy divides each batch of the dataset among all replicas.",
+        "end the pipeline with batch(), at a multiple of strategy.num_replicas_in_sync.",
+    ),
+    KnownError(
+        "Keras does not know the length of a distributed dataset",
+        Symptom.LOCAL,
+        Sort.SETUP,
+        "When providing a distributed dataset, you must specify the number of steps to run.",
+        ("When providing a distributed dataset, you must specify",),
+        "Every worker must stop at the same step, and Keras can't work that step out.",
+        "pass steps_per_epoch and validation_steps, or give fit the plain dataset.",
+    ),
+    END_OF_EPOCH,
+    KnownError(
+        "A worker ran out of data",
+        Symptom.LOCAL,
+        Sort.OTHER_FAILURE,
+        "Your input ran out of data; interrupting training.",
+        ("Your input ran out of data", "End of sequence", "Optional has no value"),
+        "Its dataset had fewer batches than the loop asked for. Each worker gets only its share, "
+        "and the shares may be uneven.",
+        "repeat the dataset and fix the number of steps, from the global batch size.",
+    ),
+    KnownError(
+        "A checkpoint's temporary files went missing during a save",
+        Symptom.LOCAL,
+        Sort.OTHER_FAILURE,
+        "model/variables/variables_temp/part-00000-of-00001.index; No such file or directory",
+        (
+            r"_temp\w*/part-\d+-of-\d+\S*;? No such file",
+            r"No such file or directory.{0,80}(?:Op:|node )MergeV\dCheckpoints",
+            r"Failed to rename: .{0,300}_temp",
+            r"_temp\w*;? Directory not empty",
+        ),
+        "Workers that save to the same folder delete each other's files. With parameter servers, "
+        "the folder is not one that all tasks share.",
+        "save on every worker, but give each one other than the chief a temporary folder of its "
+        "own. With parameter servers, save to a shared file system.",
+    ),
+    KnownError(
+        "An HDF5 file is locked by another process",
+        Symptom.LOCAL,
+        Sort.OTHER_FAILURE,
+        "Unable to create file (unable to lock file, errno = 11",
+        (r"unable to lock file, errno",),
+        "Several workers write the same path, or one reads it while another writes.",
+        "save on every worker, but give each one other than the chief a path of its own.",
+    ),
+    KnownError(
+        "A checkpoint is not where this task looks for it",
+        Symptom.LOCAL,
+        Sort.OTHER_FAILURE,
+        "Unsuccessful TensorSliceReader constructor: Failed to find any matching files for ckpt-1",
+        ("Failed to find any matching files for",),
+        "Each task reads the checkpoint itself. The path is wrong, is on another machine's disk, "
+        "or was read before the chief had written it.",
+        "keep checkpoints on a file system that all tasks share, and restore after the save ends.",
+    ),
+)

@@ -1,0 +1,66 @@
+"""What the catalogue says of one error."""
+
+import enum
+import functools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+class Symptom(enum.Enum):
+    """What an error says of the rank that raised it."""
+
+    LOCAL = enum.auto()  # the rank's own
+    MISMATCH = enum.auto()  # TensorFlow paired collectives that do not fit
+    TIMEOUT = enum.auto()
+    PEER_LOST = enum.auto()
+    RELAYED = enum.auto()  # an abort that passes on some other failure
+    INTERRUPTED = enum.auto()
+
+
+class Sort(enum.IntEnum):
+    """Causes come before what follows from them."""
+
+    MISMATCH = 0
+    SETUP = 1
+    OTHER_FAILURE = 2
+    CONSEQUENCE = 3
+    HARMLESS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class KnownError:
+    title: str
+    symptom: Symptom
+    sort: Sort
+    example: str  # shown in the manual, and tested to lead here
+    # Richest first. A digit is written \d, as lines that differ only in digits are searched once.
+    patterns: tuple[str, ...]
+    cause: str
+    help: str = ""
+    # What the message's own numbers and names say. It goes before the cause.
+    decode: Callable[[re.Match[str]], str] | None = None
+    # An input pipeline's own connections fail in the same words. So in a trace, where the whole
+    # message is at hand, it counts only if it also speaks of the cluster.
+    is_ambiguous: bool = False
+    # A collective's own failure comes wrapped as an abort, also on the rank that had it.
+    is_from_a_collective: bool = False
+
+    @functools.cached_property
+    def _expressions(self) -> tuple[re.Pattern[str], ...]:
+        return tuple(map(re.compile, self.patterns))
+
+    def search(self, text: str) -> re.Match[str] | None:
+        for expression in self._expressions:
+            if found := expression.search(text):
+                return found
+        return None
+
+    def describe(self, found: re.Match[str]) -> str:
+        particulars = self.decode(found) if self.decode and any(found.groups()) else ""
+        return f"{particulars} {self.cause}".strip()
+
+
+NUMBER = r"(\d{1,18})"
+SHAPE = r"(\[[\d,? ]*\])"
+TASK = r"(/job:[\w-]+(?:/replica:\d+)?/task:\d+)"
