@@ -9,6 +9,8 @@ from .model.job import Job, SeveralJobs
 from .reading.loader import Loader, Progress
 from .renderers import table, value_table
 from .report import Attempt, Report
+from .rules import speed_summary
+from .speed_report import SpeedReport
 
 if TYPE_CHECKING:
     import pandas
@@ -30,6 +32,10 @@ class Run(Job):
     def diagnose(self) -> Report:
         """The verdict and its findings, first cause first."""
         return rules.diagnose(self)
+
+    def speed(self) -> SpeedReport:
+        """Step time, slow ranks, and waiting and bytes by rank and by call site."""
+        return speed_summary.summarize(self)
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """One row for each collective that each rank began, on each of its devices."""

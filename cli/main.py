@@ -10,6 +10,7 @@ from ..recorder import __version__
 
 _COMMANDS = (
     "diff",
+    "speed",
     "show",
     "run",
     "demo",

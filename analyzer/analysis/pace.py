@@ -20,14 +20,23 @@ class Pace:
     @functools.cached_property
     def starts(self) -> Array:
         """The first row of each step. A step's rows run up to the next one's."""
-        rows = self.rows
-        new_turn = np.ones(len(rows), bool)
-        new_turn[1:] = (np.diff(rows.step) != 0) | (np.diff(rows.occurrence) != 0)
-        turns = np.flatnonzero(new_turn)
+        turns = self._turns
         if not len(turns):
             return turns
-        starts: Array = turns[np.logical_or.reduceat(_marks(rows, turns)[rows.origin], turns)]
+        starts: Array = turns[np.logical_or.reduceat(self.marks[self.rows.origin], turns)]
         return starts
+
+    @functools.cached_property
+    def marks(self) -> Array:
+        """For each origin, whether a call or an eager collective that holds it is a step."""
+        return _marks(self.rows, self._turns)
+
+    @functools.cached_property
+    def _turns(self) -> Array:
+        """The first row of each call, turn of a graph loop and eager collective."""
+        new_turn = np.ones(len(self.rows), bool)
+        new_turn[1:] = (np.diff(self.rows.step) != 0) | (np.diff(self.rows.occurrence) != 0)
+        return np.flatnonzero(new_turn)
 
     @functools.cached_property
     def numbers(self) -> Array:
@@ -60,22 +69,15 @@ class Pace:
             times[np.flatnonzero(rows.seq[self.starts] > self.trace.dropped[0])[:1]] = np.nan
         return times
 
-    @property
-    def usual_step_us(self) -> float | None:
-        known = self.step_us[self.step_us >= 0]
-        return float(np.median(known)) if len(known) else None
-
 
 def _marks(rows: Collectives, turns: Array) -> Array:
-    """For each origin, whether a call or an eager collective that holds it is a step."""
     origins = rows.catalog.origins[:]
     uses = np.bincount(rows.origin, minlength=len(origins)) * ~rows.catalog.creations()
     trains = np.array([origin.label.purpose in _GRADIENTS for origin in origins], bool) & (uses > 0)
     in_function = np.array([bool(origin.function) for origin in origins], bool)
-    if (trains & in_function).any():
-        marks: Array = trains & in_function
+    marks: Array = trains & in_function
+    if marks.any():
         return marks
-    marks = np.zeros(len(origins), bool)
     if trains.any():
         uses = uses * trains
     else:

@@ -29,6 +29,7 @@ class Speed:
     def __init__(self, job: Job, peers: Sequence[Peers] | None = None) -> None:
         self.traces = job.traces
         self.losses = Losses(compare_peers(job.groups) if peers is None else peers)
+        self._whereabouts: dict[Straggler, Whereabouts] = {}
 
     @functools.cached_property
     def pace(self) -> Pace:
@@ -54,7 +55,10 @@ class Speed:
         return [straggler for delay in self._delays if delay for straggler in delay.stragglers]
 
     def whereabouts(self, straggler: Straggler) -> Whereabouts:
-        return whereabouts.locate(self.losses, straggler, {slow.trace for slow in self.slow})
+        if straggler not in self._whereabouts:
+            slow = {other.trace for other in self.slow}
+            self._whereabouts[straggler] = whereabouts.locate(self.losses, straggler, slow)
+        return self._whereabouts[straggler]
 
     @functools.cached_property
     def lost_us(self) -> list[float]:

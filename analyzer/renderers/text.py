@@ -45,7 +45,7 @@ def _lines(report: Report, width: int, most_frames: int | None) -> list[Text]:
         # A warning that is all there is to say has the screen to itself.
         in_full = len(others) if verbose else int(not report.findings)
         for finding in others[:in_full]:
-            lines += [Text(), *_tagged(tag, finding.headline, "bold yellow", width)]
+            lines += [Text(), *tagged(tag, finding.headline, "bold yellow", width)]
             lines += _paragraph(finding.summary, width) + _body(finding, width, most_frames)
         lines += _lesser(tag, others[in_full:], width, with_help=tag == "warning")
     notes = list(report.notes if verbose else report.notes[:_MOST_NOTES])
@@ -54,7 +54,7 @@ def _lines(report: Report, width: int, most_frames: int | None) -> list[Text]:
     if notes:
         lines += [
             Text(),
-            *(line for note in notes for line in _tagged("note", note, "bold", width)),
+            *(line for note in notes for line in tagged("note", note, "bold", width)),
         ]
     if report.attempts[1:]:
         lines += [Text(), *_attempts(report, width, verbose)]
@@ -70,7 +70,7 @@ def _body(finding: Finding, width: int, most_frames: int | None) -> list[Text]:
     if finding.details:
         lines += [Text(), *(line for text in finding.details for line in _paragraph(text, width))]
     if finding.help:
-        lines += [Text(), *_tagged("help", finding.help, "bold cyan", width)]
+        lines += [Text(), *tagged("help", finding.help, "bold cyan", width)]
     return lines
 
 
@@ -78,11 +78,11 @@ def _lesser(tag: str, findings: Sequence[Finding], width: int, with_help: bool) 
     """A few lines for each, so that the first cause keeps the screen."""
     lines: list[Text] = []
     for finding in findings[:_MOST_LESSER]:
-        lines += _tagged(tag, f"{finding.headline}. {finding.summary}", "bold yellow", width)
+        lines += tagged(tag, f"{finding.headline}. {finding.summary}", "bold yellow", width)
         if with_help:
-            lines += _tagged("help".rjust(len(tag)), finding.help, "bold cyan", width)
+            lines += tagged("help".rjust(len(tag)), finding.help, "bold cyan", width)
     if hidden := len(findings[_MOST_LESSER:]):
-        lines += _tagged(tag, f"{hidden:,} more with --verbose.", "bold yellow", width)
+        lines += tagged(tag, f"{hidden:,} more with --verbose.", "bold yellow", width)
     return [Text(), *lines] if lines else []
 
 
@@ -90,7 +90,7 @@ def _paragraph(text: str, width: int, style: str = "") -> list[Text]:
     return wrap(Text(printable(text), style), width)
 
 
-def _tagged(tag: str, text: str, style: str, width: int) -> list[Text]:
+def tagged(tag: str, text: str, style: str, width: int) -> list[Text]:
     return _hanging(Text.assemble((f"{tag}:", style), " "), text, width)
 
 
@@ -106,7 +106,7 @@ def _attempts(report: Report, width: int, verbose: bool) -> list[Text]:
     some = f"{len(shown)} of {len(report.attempts):,}; all with --verbose. " * (
         shown != report.attempts
     )
-    lines = _tagged("attempts", f"{some}Open one with --attempt N.", "bold", width)
+    lines = tagged("attempts", f"{some}Open one with --attempt N.", "bold", width)
     digits, letters = len(str(shown[-1].number)), max(len(a.verdict) for a in shown)
     for attempt in shown:
         line = Text.assemble(
@@ -132,5 +132,5 @@ def _ranks(report: Report, width: int) -> list[Text]:
     for number, *rest in rows[1:]:
         named = zip(rows[0][1:], rest, strict=True)
         facts = ", ".join(f"{name} {cell}" for name, cell in named if cell)
-        lines += _tagged(f"rank {number}", facts, "bold", width)
+        lines += tagged(f"rank {number}", facts, "bold", width)
     return lines

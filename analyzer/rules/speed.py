@@ -17,7 +17,7 @@ STRAGGLER = Kind(
     "straggler",
     None,
     "Stragglers",
-    "compare its host, its share of the data and what it does between steps with the other ranks'.",
+    "compare the host, the share of the data and the work between steps with the other ranks'.",
 )
 _HELP = {
     Phase.BETWEEN_STEPS: (
@@ -57,7 +57,7 @@ def warning(speed: Speed, delay: Delay) -> Finding:
         " ".join(sentences[:_MOST_IN_SUMMARY]),
         [_side(*sort) for sort in sorts],
         sorted(straggler.trace.rank for straggler in slow),
-        help=f"{_HELP.get(place.phase, STRAGGLER.help)} `tracediff speed` shows more.",
+        help=f"{advice(speed, delay)} `tracediff speed` shows more.",
         step=worst.first_step if is_dated else None,
         details=[
             *sentences[_MOST_IN_SUMMARY:],
@@ -68,9 +68,14 @@ def warning(speed: Speed, delay: Delay) -> Finding:
     )
 
 
+def advice(speed: Speed, delay: Delay) -> str:
+    return _HELP.get(speed.whereabouts(delay.stragglers[0]).phase, STRAGGLER.help)
+
+
 def describe(alike: Sequence[Straggler], place: Whereabouts) -> str:
     worst = alike[0]
-    hosts = list(dict.fromkeys(straggler.trace.process.host for straggler in alike))
+    by_rank = sorted(alike, key=lambda straggler: straggler.trace.rank)
+    hosts = list(dict.fromkeys(straggler.trace.process.host for straggler in by_rank))
     is_one_host = len({trace.process.host for trace in worst.arrivals.lanes}) == 1
     on = "" if is_one_host else f" (on {wording.listing(hosts, 2)})"
     is_over = worst.when in (When.ONCE, When.DURING)
@@ -132,8 +137,11 @@ def _where(alike: Sequence[Straggler], place: Whereabouts) -> str:
 
 
 def _side(alike: Sequence[Straggler], place: Whereabouts) -> Side:
-    return Side(
-        tuple(sorted(straggler.trace.rank for straggler in alike)),
-        stack=place.lines[0].stack if place.lines else (),
-        state=f"{wording.duration(alike[0].delay_us)} late {_when(alike[0])}",
-    )
+    ranks, state = tuple(sorted(straggler.trace.rank for straggler in alike)), "late"
+    if not place.lines:
+        return Side(ranks, state=state)
+    line = place.lines[0]
+    if not line.in_graph:  # in a graph, the others' time includes their waiting
+        own, others = wording.duration(line.own_us), wording.duration(line.peers_us)
+        state = f"spent about {own} here, against {others} on the other ranks"
+    return Side(ranks, stack=line.stack, state=state)

@@ -84,6 +84,8 @@ def _begin_again(ctx: Any, op: str, args: tuple[Any, ...]) -> Finish | None:
     if probe is None:
         return _begin(op, args, args, lambda probe: path.known.setdefault(key, probe))
     recording.training_thread = threading.get_ident()
+    if chore := recording.chore:
+        chore()
     sink = recording.sink
     return functools.partial(sink.end, sink.begin(probe, keys, value._shape_tuple()))
 

@@ -1,7 +1,8 @@
+import json
 import random
 
 import pytest
-from builder import LOOP, cluster, gradients, line
+from builder import LOOP, SAMPLES, cluster, gradients, line
 
 from tracediff.analyzer import load
 from tracediff.analyzer.analysis.speed import Speed
@@ -184,3 +185,26 @@ def test_the_map_of_lost_time_bins_steps(job):
     found = Speed(load(job.folder)).loss_map(most_columns=4)
     assert (found.first_steps.tolist(), found.last_steps[-1]) == ([2, 12, 22, 32], 41)
     assert found.lost_us.tolist() == [[0, 0, 0, 0], [0, 0, 100_000, 100_000]]
+
+
+def test_the_speed_command_gives_the_whole_picture(tracediff, job):
+    train(job, 3, slow([1]), spent=(8, False))
+    text = " ".join(tracediff("speed", job.folder).stdout.split())
+    assert "The job ran 40 steps. The median step took 211 ms" in text
+    assert "1 node1 3.9 s 0 400 ms 1.3 kB" in text
+    assert "train.py:5 gradients of w0 40 2.7 s 400 ms 1.3 kB" in text
+    found = json.loads(tracediff("speed", job.folder, "--json").stdout)
+    (straggler,) = found["stragglers"]
+    assert (straggler["rank"], straggler["when"], straggler["where"]) == (
+        1,
+        "always",
+        "between_steps",
+    )
+    assert straggler["lines"][0]["stack"][-1]["line"] == 8
+
+
+def test_the_speed_command_takes_every_sample(tracediff):
+    for folder in sorted(path for path in SAMPLES.iterdir() if path.is_dir()):
+        result = tracediff("speed", folder, "--json")
+        assert result.exit_code == 0, folder
+        assert json.loads(result.stdout)["lost_share"] == 0, folder

@@ -1,0 +1,20 @@
+import json
+
+import click
+from rich.console import Console
+
+from ..analyzer.renderers.speed import print_report
+from . import terminal
+
+
+@click.command("speed")
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@click.option("--verbose", "-v", is_flag=True, help="Every rank and call site.")
+def command(paths: tuple[str, ...], as_json: bool, verbose: bool) -> None:
+    """Show step time, slow ranks, and waiting and bytes by rank and call site."""
+    report = terminal.load_run(paths).speed()
+    if as_json:
+        click.echo(json.dumps(report.to_dict(), indent=2))
+    else:
+        print_report(report, Console(highlight=False), verbose)
