@@ -29,9 +29,7 @@ _TASK = r"/job:([\w-]+)/replica:\d+/task:(\d{1,9})"
 _LOST_TASKS = re.compile(
     rf"stopped sending heartbeats\):(?:\s+{_TASK})+|remote target {_TASK} .*\s+:UNAVAILABLE"
 )
-_FROM_ELSEWHERE = re.compile(
-    r"Error reported from|from remote target|CoordinationServiceError"
-)
+_FROM_ELSEWHERE = re.compile(r"Error reported from|from remote target|CoordinationServiceError")
 
 
 @dataclass(frozen=True)

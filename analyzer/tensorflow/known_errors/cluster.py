@@ -33,8 +33,9 @@ EVALUATOR_NOT_IN_CLUSTER = KnownError(
     "The evaluator is not in the cluster",
     Symptom.LOCAL,
     Sort.SETUP,
-    'Job "evaluator" was not defined in cluster',
+    "KeyError: 'evaluator'",
     (
+        "KeyError: 'evaluator'",
         r"""Job \\?"evaluator\\?" was not defined in cluster""",
         r"""'evaluator' not found in cluster_spec""",
         r"""No such job in cluster: 'evaluator'""",

@@ -16,9 +16,7 @@ KEYS_REUSED = KnownError(
     Sort.MISMATCH,
     "Shape mismatch in the collective instance 100. Op at device /job:localhost/replica:0/task:0/"
     "device:GPU:0 expected shape [9] but another member in the group expected shape [5].",
-    (
-        rf"Shape mismatch in the collective instance {NUMBER}\. Op at device /job:localhost{_SHAPES}",
-    ),
+    (rf"mismatch in the collective instance {NUMBER}\. Op at device /job:localhost{_SHAPES}",),
     "A second strategy in one process uses the first one's keys again, and TensorFlow remembers "
     "their shapes. With only one strategy, the replicas' tensors really differ.",
     "build one strategy and use it for every model, or give each trial a process of its own. With "
