@@ -4,6 +4,7 @@ import click
 
 from ..analyzer.renderers.perfetto import write_timeline
 from . import terminal
+from .progress import status_line
 
 
 @click.command("export")
@@ -11,9 +12,14 @@ from . import terminal
 @click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path))
 @terminal.attempt_option
 def command(paths: tuple[str, ...], output: Path, attempt: int | None) -> None:
-    """Write a timeline that Perfetto opens: one process for each rank, findings marked."""
+    """Write a timeline that Perfetto opens: each rank's collectives, norms and findings."""
     run = terminal.load_run(paths, attempt)
     report = run.diagnose()
-    with terminal.output_file(output) as file:
-        write_timeline(run, report, file)
+    with terminal.output_file(output) as file, status_line(f"Writing {output}") as line:
+        write_timeline(
+            run,
+            report,
+            file,
+            lambda done, total: line.update(f"Writing {output}: {done / total:.0%}"),
+        )
     terminal.say(f"Wrote {output}. Open it in Perfetto or chrome://tracing.")

@@ -7,6 +7,7 @@ import click
 from ..analyzer import InputError
 from ..analyzer.live import Follower
 from . import terminal
+from .progress import StatusLine, so_far, status_line
 
 # Files are read one after another, so a problem must still be there on a later look.
 _CONFIRMING_SECONDS = 1.5
@@ -32,9 +33,10 @@ def command(directory: str, interval: float, attempt: int | None, output: termin
     terminal.say(f"Watching {directory}{which}. Ctrl-C gives the report so far.")
     follower = Follower([directory], attempt)
     try:
-        while "://" not in directory and not os.path.exists(directory):
-            time.sleep(interval)
-        _follow(follower, interval)
+        with status_line("No trace yet") as line:
+            while "://" not in directory and not os.path.exists(directory):
+                time.sleep(interval)
+            _follow(follower, interval, line)
     except KeyboardInterrupt:
         pass
     except InputError as problem:
@@ -44,17 +46,18 @@ def command(directory: str, interval: float, attempt: int | None, output: termin
     terminal.finish(follower.report, output)
 
 
-def _follow(follower: Follower, interval: float) -> None:
+def _follow(follower: Follower, interval: float, line: StatusLine) -> None:
     suspected = False
     last_run, last_change = None, time.monotonic()
     while True:
         follower.poll()
+        line.update(so_far(follower))
         if follower.is_over or (follower.has_problem and suspected):
             return
         if follower.run is not last_run:
             last_run, last_change = follower.run, time.monotonic()
         elif last_run and time.monotonic() - last_change > follower.longest_silence:
-            terminal.say("No trace is being written any more.")
+            line.print("No trace is being written any more.")
             return
         suspected = follower.has_problem
         time.sleep(_CONFIRMING_SECONDS if suspected else interval)

@@ -64,6 +64,7 @@ class Values:
     # For each step that sent gradients: the norm of them all, on all of the rank's devices.
     steps: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     gradient_norms: Array = field(default_factory=lambda: np.zeros(0, np.float32))
+    step_seqs: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # of its first norm
 
     @functools.cached_property
     def last_step(self) -> int:

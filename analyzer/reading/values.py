@@ -22,6 +22,7 @@ class ValueReader:
         self._stack_of = stack_of
         self._summaries: list[Summary] = []
         self._steps: list[Array] = [np.zeros(0, np.int64)]
+        self._seqs: list[Array] = [np.zeros(0, np.int64)]
         self._squares: list[Array] = [np.zeros(0, np.float32)]
 
     def layout(self, m: Any) -> Layout:
@@ -51,16 +52,19 @@ class ValueReader:
         )
 
     def add_norms(self, norms: trace_pb2.Norms) -> None:
-        if len(norms.step) != len(norms.square):
+        if not len(norms.step) == len(norms.square) == len(norms.seq):
             raise Inconsistent("columns of unequal length")
         if norms.step:
             self._steps.append(
                 np.minimum(np.asarray(norms.step, np.uint64), _LARGEST).astype(np.int64)
             )
+            self._seqs.append(np.asarray(norms.seq, np.uint64).astype(np.int64))
             self._squares.append(_floats(norms.square))
 
     def values(self) -> Values:
-        steps, which = np.unique(np.concatenate(self._steps), return_inverse=True)
+        steps, first, which = np.unique(
+            np.concatenate(self._steps), return_index=True, return_inverse=True
+        )
         with np.errstate(all="ignore"):
             squares = np.bincount(which, np.concatenate(self._squares), len(steps))
             norms = np.sqrt(squares).astype(np.float32)
@@ -75,6 +79,7 @@ class ValueReader:
             tuple(self.layouts),
             steps,
             norms,
+            np.concatenate(self._seqs)[first],
         )
 
 

@@ -1,63 +1,105 @@
 """A timeline in Chrome's trace event format, which Perfetto opens."""
 
+import itertools
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import IO, Any
+
+import numpy as np
 
 from .. import wording
 from ..analysis.clocks import Clocks
+from ..model.catalog import Array
 from ..model.job import Job
 from ..model.trace import Trace
 from ..report import Finding, Report
 from ..tensorflow import errors
 from . import table
 
-_EVENTS_TRACK = 0
+Event = dict[str, Any]
+_PROGRESS_EVERY = 5000
 
 
-def write_timeline(job: Job, report: Report, output: IO[str]) -> None:
+def write_timeline(
+    job: Job, report: Report, output: IO[str], progress: Callable[[int, int], None] | None = None
+) -> None:
     """Streams, as a long job has millions of events."""
     clocks = Clocks(job.traces)
     start = min(clocks.at(trace, 0) for trace in job.traces)
+    total = sum(len(trace.collectives) + 2 * len(trace.values.steps) for trace in job.traces)
+    # Perfetto takes 0 for unset, and a thread's number must be its own in the whole file.
+    numbers, written = itertools.count(1), 0
     output.write('{"displayTimeUnit":"ms","traceEvents":[')
-    separator = "\n"
-    for number, trace in enumerate(job.traces):
-        shift = clocks.at(trace, 0) - start
-        for event in _events(trace, report):
-            event |= {"pid": number + 1} | ({"ts": event["ts"] + shift} if "ts" in event else {})
-            output.write(separator + json.dumps(event, separators=(",", ":")))
-            separator = ",\n"
+    for trace in job.traces:
+        shift, pid = clocks.at(trace, 0) - start, next(numbers)
+        for event in _events(trace, report, numbers):
+            event = {"pid": pid, "tid": pid} | event
+            if "ts" in event:
+                event["ts"] += shift
+            output.write((",\n" if written else "\n") + json.dumps(event, separators=(",", ":")))
+            written += 1
+            if progress and written % _PROGRESS_EVERY == 0:
+                progress(written, max(written, total))
     output.write("\n]}\n")
 
 
-def _events(trace: Trace, report: Report) -> Iterator[dict[str, Any]]:
-    yield _name("process_name", 0, f"rank {trace.rank} ({trace.process.host})")
-    yield {"ph": "M", "name": "process_sort_index", "tid": 0, "args": {"sort_index": trace.rank}}
-    yield _name("thread_name", _EVENTS_TRACK, "events")
+def _events(trace: Trace, report: Report, numbers: Iterator[int]) -> Iterator[Event]:
+    """An event that names no track goes on the process's first."""
+    yield _name("process_name", f"rank {trace.rank} ({trace.process.host})")
+    yield {"ph": "M", "name": "process_sort_index", "args": {"sort_index": trace.rank}}
+    yield _name("thread_name", "events")
     findings = {(f.group_key, f.instance_key, f.occurrence): f for f in report.findings}
     unmarked = [f for f in report.findings if any(trace.rank in s.ranks for s in f.sides)]
     # Slices on one track may not overlap, and collectives do.
-    tracks: list[tuple[str, int]] = []
+    busy: dict[int, tuple[str, int]] = {}
     for row in table.rows(trace):
         begin, is_open = row["begin_us"], row["duration_us"] is None
         end = trace.last_seen_us if is_open else begin + row["duration_us"]
-        free = (i for i, (d, until) in enumerate(tracks) if d == row["device"] and until <= begin)
-        track = next(free, len(tracks))
-        if track == len(tracks):
-            yield _name("thread_name", track + 1, f"collectives on {row['device']}")
-        tracks[track : track + 1] = [(row["device"], end)]
-        name = f"{row['op']} {row['label'] or ''}".strip() + (
-            " (never finished)" if is_open else ""
-        )
+        free = (t for t, (d, until) in busy.items() if d == row["device"] and until <= begin)
+        if (track := next(free, None)) is None:
+            track = next(numbers)
+            yield _name("thread_name", f"collectives on {row['device']}") | {"tid": track}
+        busy[track] = row["device"], end
+        name = f"{row['op']} {row['label'] or ''}".strip() + " (never finished)" * is_open
         finding = findings.get((row["group_key"], row["instance_key"], row["occurrence"]))
         category = "collective,finding" if finding else "collective"
         slice_ = {"ph": "X", "name": name, "cat": category, "ts": begin, "dur": end - begin}
-        yield slice_ | {"tid": track + 1, "args": row}
+        yield slice_ | {"tid": track, "args": row}
         if finding in unmarked:
             unmarked.remove(finding)
             yield _finding(finding, begin)
+    times = _step_times(trace)
     for finding in unmarked:
-        yield _finding(finding, trace.last_seen_us)
+        at_step = times[trace.values.steps == finding.step]
+        yield _finding(finding, int(at_step[0]) if len(at_step) else trace.last_seen_us)
+    yield from _counters(trace, times)
+    yield from _moments(trace)
+
+
+def _step_times(trace: Trace) -> Array:
+    """A norm has no time of its own, so it takes that of the last collective begun before it."""
+    rows = trace.collectives
+    before = np.searchsorted(rows.seq, trace.values.step_seqs) - 1
+    if not len(rows):
+        return np.zeros_like(before)
+    times: Array = rows.begin_us[before.clip(0)]
+    return times
+
+
+def _counters(trace: Trace, times: Array) -> Iterator[Event]:
+    was_finite = True
+    columns = trace.values.steps, trace.values.gradient_norms, times
+    for step, norm, time_us in zip(*(column.tolist() for column in columns), strict=True):
+        yield {"ph": "C", "name": "training", "ts": time_us, "args": {"step": step}}
+        if math.isfinite(norm):
+            yield {"ph": "C", "name": "gradient", "ts": time_us, "args": {"norm": norm}}
+        elif was_finite:  # JSON has no such number
+            yield _instant(f"gradient norm is {norm}", time_us, {"step": step})
+        was_finite = math.isfinite(norm)
+
+
+def _moments(trace: Trace) -> Iterator[Event]:
     for strategy in trace.strategies:
         yield _instant(strategy.name, strategy.time_us, {"line": wording.cite(strategy.stack)})
     for restore in trace.restores:
@@ -71,14 +113,14 @@ def _events(trace: Trace, report: Report) -> Iterator[dict[str, Any]]:
         yield _instant("exit", trace.exit.time_us, ending)
 
 
-def _name(kind: str, track: int, name: str) -> dict[str, Any]:
-    return {"ph": "M", "name": kind, "tid": track, "args": {"name": name}}
+def _name(kind: str, name: str) -> Event:
+    return {"ph": "M", "name": kind, "args": {"name": name}}
 
 
-def _instant(name: str, time_us: int, args: dict[str, Any]) -> dict[str, Any]:
-    return {"ph": "i", "s": "t", "name": name, "ts": time_us, "tid": _EVENTS_TRACK, "args": args}
+def _instant(name: str, time_us: int, args: dict[str, Any]) -> Event:
+    return {"ph": "i", "s": "t", "name": name, "ts": time_us, "args": args}
 
 
-def _finding(finding: Finding, time_us: int) -> dict[str, Any]:
+def _finding(finding: Finding, time_us: int) -> Event:
     args = {"summary": finding.summary, "help": finding.help}
     return _instant(f"finding: {finding.kind}", time_us, args) | {"cat": "finding", "s": "p"}
