@@ -43,6 +43,7 @@ class Side:
     members: tuple[str, ...] = ()
     state: str | None = None
     parting: int | None = None  # index of the first frame that the other side does not share
+    task: str | None = None  # such as `ps:0`, where a process is better known by that than by rank
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,10 @@ class _Layout:
     ) -> None:
         self.finding, self.sides, self.shared, self.own = finding, sides, shared, own
         self.width = width
-        self.names = [Text(wording.ranks(side.ranks), "bold") for side in sides]
+        self.names = [
+            Text(wording.printable(side.task or wording.ranks(side.ranks)), "bold")
+            for side in sides
+        ]
         self.everyone = "both" if len(sides) == 2 else "all"
         self.key = finding.instance_key
         self.gutter = 12 if self.key is not None else 8 if len(sides) > 1 else 2

@@ -137,7 +137,7 @@ def side_card(side: Side, differs: Sequence[str] = (), culprits: Sequence[int] =
             ("label", [value("label", side.label or "none")]),
         ]
     is_blamed = bool(culprits) and set(side.ranks) <= set(culprits)
-    title = wording.sentence(wording.ranks(side.ranks))
+    title = side.task or wording.sentence(wording.ranks(side.ranks))
     return el(
         "article.side" + ".blamed" * is_blamed,
         el("h3", title, el("span.tag", "look here") if is_blamed else None),

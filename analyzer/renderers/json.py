@@ -52,6 +52,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
 def _side(side: Side) -> dict[str, Any]:
     return {
         "ranks": list(side.ranks),
+        **({"task": side.task} if side.task else {}),
         "op": side.op,
         "dtype": side.dtype,
         "shape": None if side.shape is None else list(side.shape),
