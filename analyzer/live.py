@@ -46,7 +46,8 @@ class Follower:
     def is_over(self) -> bool:
         if self.report is None:
             return False
-        return self.report.verdict == Verdict.AGREE or self._tail.is_complete
+        agrees = self.report.verdict == Verdict.AGREE and not self._tail.may_hang_at_exit
+        return agrees or self._tail.is_complete
 
     @property
     def longest_silence(self) -> float:

@@ -67,9 +67,10 @@ def _at_exit() -> None:
     if error is not None and (advice := _record_uncaught(error)):
         session.warn(advice)
     if session.is_open():
-        from .process import exits
+        from .process import exits, shutdown
 
         exits.record_exit()
+        shutdown.follow_to_the_end()
 
 
 @session.guarded

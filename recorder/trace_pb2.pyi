@@ -260,6 +260,9 @@ class Event(google.protobuf.message.Message):
     CODE_FIELD_NUMBER: builtins.int
     SHARDING_FIELD_NUMBER: builtins.int
     KERAS_LOOP_FIELD_NUMBER: builtins.int
+    PAUSE_FIELD_NUMBER: builtins.int
+    SHUTDOWN_FIELD_NUMBER: builtins.int
+    SAVE_FIELD_NUMBER: builtins.int
     TIME_US_FIELD_NUMBER: builtins.int
     SEQ_FIELD_NUMBER: builtins.int
     @property
@@ -308,6 +311,13 @@ class Event(google.protobuf.message.Message):
     def sharding(self) -> global___Sharding: ...
     @property
     def keras_loop(self) -> global___KerasLoop: ...
+    @property
+    def pause(self) -> global___Stall:
+        """the training thread alone, in a wait too short to be a stall"""
+    @property
+    def shutdown(self) -> global___Shutdown: ...
+    @property
+    def save(self) -> global___Save: ...
     time_us: builtins.int
     seq: builtins.int
     def __init__(
@@ -336,12 +346,15 @@ class Event(google.protobuf.message.Message):
         code: global___Code | None = ...,
         sharding: global___Sharding | None = ...,
         keras_loop: global___KerasLoop | None = ...,
+        pause: global___Stall | None = ...,
+        shutdown: global___Shutdown | None = ...,
+        save: global___Save | None = ...,
         time_us: builtins.int = ...,
         seq: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["assignment", b"assignment", "blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "layout", b"layout", "process", b"process", "restore", b"restore", "samples", b"samples", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "summary", b"summary", "tf_config_changed", b"tf_config_changed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["assignment", b"assignment", "blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "layout", b"layout", "process", b"process", "restore", b"restore", "samples", b"samples", "seq", b"seq", "sharding", b"sharding", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "summary", b"summary", "tf_config_changed", b"tf_config_changed", "time_us", b"time_us"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["heartbeat", "exit", "process", "frame", "stack", "label", "site", "caller", "strategy", "strategy_ready", "tf_config_changed", "restore", "error", "stall", "blind_spot", "dropped", "layout", "summary", "assignment", "samples", "code", "sharding", "keras_loop"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["assignment", b"assignment", "blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "layout", b"layout", "pause", b"pause", "process", b"process", "restore", b"restore", "samples", b"samples", "save", b"save", "sharding", b"sharding", "shutdown", b"shutdown", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "summary", b"summary", "tf_config_changed", b"tf_config_changed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["assignment", b"assignment", "blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "layout", b"layout", "pause", b"pause", "process", b"process", "restore", b"restore", "samples", b"samples", "save", b"save", "seq", b"seq", "sharding", b"sharding", "shutdown", b"shutdown", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "summary", b"summary", "tf_config_changed", b"tf_config_changed", "time_us", b"time_us"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["heartbeat", "exit", "process", "frame", "stack", "label", "site", "caller", "strategy", "strategy_ready", "tf_config_changed", "restore", "error", "stall", "blind_spot", "dropped", "layout", "summary", "assignment", "samples", "code", "sharding", "keras_loop", "pause", "shutdown", "save"] | None: ...
 
 global___Event = Event
 
@@ -1268,18 +1281,21 @@ class Stall(google.protobuf.message.Message):
         NAME_FIELD_NUMBER: builtins.int
         STACK_FIELD_NUMBER: builtins.int
         TRAINS_FIELD_NUMBER: builtins.int
+        IS_DAEMON_FIELD_NUMBER: builtins.int
         name: builtins.str
         stack: builtins.int
         trains: builtins.bool
         """the last to ask for a collective"""
+        is_daemon: builtins.bool
         def __init__(
             self,
             *,
             name: builtins.str = ...,
             stack: builtins.int = ...,
             trains: builtins.bool = ...,
+            is_daemon: builtins.bool = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing_extensions.Literal["name", b"name", "stack", b"stack", "trains", b"trains"]) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["is_daemon", b"is_daemon", "name", b"name", "stack", b"stack", "trains", b"trains"]) -> None: ...
 
     IDLE_US_FIELD_NUMBER: builtins.int
     THREADS_FIELD_NUMBER: builtins.int
@@ -1386,3 +1402,107 @@ class Exit(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["signal", b"signal", "stack", b"stack", "status", b"status"]) -> None: ...
 
 global___Exit = Exit
+
+@typing_extensions.final
+class Shutdown(google.protobuf.message.Message):
+    """The process is on its way out. Only HANDLERS comes before Exit, and the rest are written from C."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    class _Stage:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _StageEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Shutdown._Stage.ValueType], builtins.type):  # noqa: F821
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        HANDLERS: Shutdown._Stage.ValueType  # 0
+        """Python waits for its threads, and runs atexit's functions"""
+        OBJECTS: Shutdown._Stage.ValueType  # 1
+        """Python destroys its modules and objects"""
+        LIBRARIES: Shutdown._Stage.ValueType  # 2
+        """Python has finished, and native libraries clean up"""
+        DONE: Shutdown._Stage.ValueType  # 3
+
+    class Stage(_Stage, metaclass=_StageEnumTypeWrapper): ...
+    HANDLERS: Shutdown.Stage.ValueType  # 0
+    """Python waits for its threads, and runs atexit's functions"""
+    OBJECTS: Shutdown.Stage.ValueType  # 1
+    """Python destroys its modules and objects"""
+    LIBRARIES: Shutdown.Stage.ValueType  # 2
+    """Python has finished, and native libraries clean up"""
+    DONE: Shutdown.Stage.ValueType  # 3
+
+    @typing_extensions.final
+    class Line(google.protobuf.message.Message):
+        """A Frame with no id, whose text may not be UTF-8."""
+
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        FILE_FIELD_NUMBER: builtins.int
+        LINE_FIELD_NUMBER: builtins.int
+        FUNCTION_FIELD_NUMBER: builtins.int
+        SOURCE_FIELD_NUMBER: builtins.int
+        OWNER_FIELD_NUMBER: builtins.int
+        file: builtins.bytes
+        line: builtins.int
+        function: builtins.bytes
+        source: builtins.bytes
+        owner: global___Frame.Owner.ValueType
+        def __init__(
+            self,
+            *,
+            file: builtins.bytes = ...,
+            line: builtins.int = ...,
+            function: builtins.bytes = ...,
+            source: builtins.bytes = ...,
+            owner: global___Frame.Owner.ValueType = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing_extensions.Literal["file", b"file", "function", b"function", "line", b"line", "owner", b"owner", "source", b"source"]) -> None: ...
+
+    STAGE_FIELD_NUMBER: builtins.int
+    OVERDUE_FIELD_NUMBER: builtins.int
+    LINES_FIELD_NUMBER: builtins.int
+    stage: global___Shutdown.Stage.ValueType
+    overdue: builtins.bool
+    """still there after the stall time"""
+    @property
+    def lines(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Shutdown.Line]:
+        """the main thread's, outermost first"""
+    def __init__(
+        self,
+        *,
+        stage: global___Shutdown.Stage.ValueType = ...,
+        overdue: builtins.bool = ...,
+        lines: collections.abc.Iterable[global___Shutdown.Line] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["lines", b"lines", "overdue", b"overdue", "stage", b"stage"]) -> None: ...
+
+global___Shutdown = Shutdown
+
+@typing_extensions.final
+class Save(google.protobuf.message.Message):
+    """A checkpoint was written."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STACK_FIELD_NUMBER: builtins.int
+    PATH_FIELD_NUMBER: builtins.int
+    ON_PREEMPTION_FIELD_NUMBER: builtins.int
+    GOT_NOTICE_FIELD_NUMBER: builtins.int
+    stack: builtins.int
+    path: builtins.str
+    on_preemption: builtins.bool
+    """by PreemptionCheckpointHandler, after the record with the path"""
+    got_notice: builtins.bool
+    """this is the process that was told to go"""
+    def __init__(
+        self,
+        *,
+        stack: builtins.int = ...,
+        path: builtins.str = ...,
+        on_preemption: builtins.bool = ...,
+        got_notice: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["got_notice", b"got_notice", "on_preemption", b"on_preemption", "path", b"path", "stack", b"stack"]) -> None: ...
+
+global___Save = Save

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..model.trace import Error, Fate, Trace
 from ..tensorflow.known_errors import Symptom
-from . import symptoms
+from . import endings, symptoms
 from .evidence import Evidence
 
 # Linux's numbers, whatever system reads the trace.
@@ -63,6 +63,8 @@ def death_of(evidence: Evidence, trace: Trace) -> Death | None:
     ending = trace.exit
     if trace.fatal_error:  # Ctrl-C is all that is left
         return Death(trace, Manner.STOPPED, at(trace.fatal_error.time_us), trace.fatal_error, 2)
+    if _ended_otherwise(evidence, trace):
+        return None
     if ending and ending.signal:
         manner = Manner.STOPPED if ending.signal in _STOP_SIGNALS else Manner.CRASH
         return Death(trace, manner, at(ending.time_us), signal=ending.signal)
@@ -75,6 +77,13 @@ def death_of(evidence: Evidence, trace: Trace) -> Death | None:
 
 def has_crashed(trace: Trace) -> bool:
     return bool(trace.exit and trace.exit.signal and trace.exit.signal not in _STOP_SIGNALS)
+
+
+def _ended_otherwise(evidence: Evidence, trace: Trace) -> bool:
+    """A preemption's status is no failure, nor is killing a process that hung on its way out."""
+    if trace.exit and trace.exit.status:
+        return endings.left_on_preemption(trace) or evidence.was_preempted
+    return evidence.was_preempted or endings.exit_hang(trace) is not None
 
 
 def _caught_and_left(evidence: Evidence, trace: Trace) -> Error | None:

@@ -5,7 +5,7 @@ import functools
 from ..model.job import Job
 from ..model.trace import Trace
 from ..tensorflow.known_errors import Symptom
-from . import code, symptoms
+from . import code, endings, symptoms
 from .clocks import Clocks
 from .drift import Drift
 from .peers import Peers, compare_peers
@@ -69,6 +69,10 @@ class Evidence:
                 found.append((trace, heard_us, is_affected))
         found.sort(key=lambda w: (w[1] is None, -self.clocks.last_seen(w[0])))
         return found[:8]
+
+    @functools.cached_property
+    def was_preempted(self) -> bool:
+        return endings.was_preempted(self.traces)
 
     @property
     def is_partial(self) -> bool:

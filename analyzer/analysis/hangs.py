@@ -5,13 +5,20 @@ from ...recorder.format.definitions import Stack
 from ..model.trace import Trace
 from . import symptoms
 from .evidence import Evidence
+from .timeouts import first_timeout
 from .waiting import Wait
+
+_HEARTBEAT_GAP_US = 3_000_000
 
 
 def hung_since(evidence: Evidence) -> int | None:
     """When a waiter first called its wait too long, if the others were alive then."""
-    if found := stalled_wait(evidence):
-        return found[1]
+    moments = [found[1]] if (found := stalled_wait(evidence)) else []
+    if timeout := first_timeout(evidence):
+        # A rank that was stopped just then may have written its last heartbeat a little before.
+        moments.append(timeout.time_us - min(_HEARTBEAT_GAP_US, timeout.waited_us // 2))
+    if moments:
+        return min(moments)
     times = [
         evidence.clocks.at(trace, since)
         for trace in evidence.traces

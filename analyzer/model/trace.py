@@ -10,6 +10,7 @@ from ...recorder.format.definitions import Site, Stack
 from ...recorder.format.wire import DEFAULT_STALL_SECONDS, SPOOL_LAG_SECONDS, heartbeat_interval
 from .catalog import Array
 from .collectives import Collectives
+from .endings import Save, Shutdown, Stage
 from .setup import Setup
 from .values import Values
 
@@ -76,6 +77,7 @@ class Thread:
     name: str
     stack: Stack
     trains: bool
+    is_daemon: bool = False
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,9 @@ class Trace:
     restores: tuple[Restore, ...]
     errors: tuple[Error, ...]
     stalls: tuple[Stall, ...]
+    pauses: tuple[Stall, ...]  # the training thread, in waits too short to be stalls
+    saves: tuple[Save, ...]
+    shutdowns: tuple[Shutdown, ...]
     samples: tuple[Samples, ...]
     blind_spots: tuple[BlindSpot, ...]
     exit: Exit | None
@@ -162,6 +167,14 @@ class Trace:
     @property
     def has_ended(self) -> bool:
         return self.exit is not None or self.fatal_error is not None
+
+    @property
+    def is_shutting_down(self) -> bool:
+        """Its program has ended, and the end of its process is not recorded."""
+        if not self.shutdowns or self.shutdowns[-1].stage == Stage.DONE:
+            return False
+        # os._exit ends it at any stage, and without the C probe the exit is the last record.
+        return not self.exit or bool(self.exit.signal) or self.exit.seq < self.shutdowns[-1].seq
 
     @property
     def exited_normally(self) -> bool:

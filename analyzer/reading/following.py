@@ -24,7 +24,13 @@ class Tail:
             return True
         if self._job is None or self._job.missing_ranks:
             return False
-        return all(trace.has_ended or trace.gave_up for trace in self._job.traces)
+        has_ended = all(trace.has_ended or trace.gave_up for trace in self._job.traces)
+        return has_ended and not self.may_hang_at_exit
+
+    @property
+    def may_hang_at_exit(self) -> bool:
+        traces = self._job.traces if self._job else ()
+        return any(trace.is_shutting_down and not trace.gave_up for trace in traces)
 
     def _is_superseded(self) -> bool:
         """A later attempt began after this one's last sign of life, by more than a heartbeat."""
@@ -40,4 +46,6 @@ class Tail:
         if self._job and self._job.missing_ranks:  # they may have yet to start
             return math.inf
         slack = max((trace.heartbeat_slack_us for trace in traces), default=0) / 1e6
+        if all(trace.has_ended for trace in traces):  # a launcher may kill them on their way out
+            return slack
         return slack + (600 if any("://" in trace.name for trace in traces) else 60)

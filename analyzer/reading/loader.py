@@ -89,8 +89,9 @@ class Loader:
         if reader is None or not reader.can_resume(stream):
             reader = TraceReader(file.name, self._catalog)
         reader.read(stream, self._advance)
-        content.traces = [reader.trace()]
-        content.reader = reader if self._follow and not content.traces[0].exit else None
+        content.traces = [trace := reader.trace()]
+        may_grow = not trace.exit or trace.is_shutting_down
+        content.reader = reader if self._follow and may_grow else None
 
     def _read_archive(self, file: sources.File, stream: IO[bytes], content: _Content) -> None:
         start = self._done

@@ -12,6 +12,7 @@ from ...recorder.format import wire
 from ...recorder.format.cluster import Cluster
 from ...recorder.format.definitions import Block, Frame, Label, Member, Owner, Relation, Site, Stack
 from ..exceptions import EmptyTrace, OverLimit
+from ..model import endings
 from ..model import trace as model
 from ..model.catalog import Catalog
 from . import framing, limits
@@ -87,6 +88,9 @@ class TraceReader:
             restores=tuple(events.restores),
             errors=tuple(events.errors),
             stalls=tuple(events.stalls),
+            pauses=tuple(events.pauses),
+            saves=tuple(events.saves),
+            shutdowns=tuple(events.shutdowns),
             samples=tuple(events.samples),
             blind_spots=tuple(events.blind_spots),
             exit=ending,
@@ -147,6 +151,9 @@ class _Events:
         self.restores: list[model.Restore] = []
         self.errors: list[model.Error] = []
         self.stalls: list[model.Stall] = []
+        self.pauses: list[model.Stall] = []
+        self.saves: list[endings.Save] = []
+        self.shutdowns: list[endings.Shutdown] = []
         self.samples: list[model.Samples] = []
         self.blind_spots: list[model.BlindSpot] = []
         self.setup = SetupEvents(catalog, functools.partial(_stack_in, self._stacks))
@@ -241,8 +248,25 @@ class _Events:
         self.python_blocked = m.python_blocked
 
     def _stall(self, m: Any, at: tuple[int, int]) -> None:
-        threads = tuple(model.Thread(t.name, self._stack_of(t), t.trains) for t in m.threads)
-        self.stalls.append(model.Stall(*at, m.idle_us, threads))
+        self.stalls.append(model.Stall(*at, m.idle_us, self._threads(m)))
+
+    def _pause(self, m: Any, at: tuple[int, int]) -> None:
+        self.pauses.append(model.Stall(*at, m.idle_us, self._threads(m)))
+
+    def _threads(self, m: Any) -> tuple[model.Thread, ...]:
+        return tuple(
+            model.Thread(t.name, self._stack_of(t), t.trains, t.is_daemon) for t in m.threads
+        )
+
+    def _save(self, m: Any, at: tuple[int, int]) -> None:
+        self.saves.append(
+            endings.Save(*at, self._stack_of(m), m.path, m.on_preemption, m.got_notice)
+        )
+
+    def _shutdown(self, m: Any, at: tuple[int, int]) -> None:
+        if 0 <= m.stage < len(endings.Stage):
+            stack = tuple(map(_line, m.lines[: limits.DEEPEST_STACK]))
+            self.shutdowns.append(endings.Shutdown(*at, endings.Stage(m.stage), m.overdue, stack))
 
     def _samples(self, m: Any, at: tuple[int, int]) -> None:
         if not len(m.stack) == len(m.in_graph) == len(m.milliseconds):
@@ -287,6 +311,12 @@ def _defined(known: Sequence[T], number: int) -> T:
     if not 0 < number <= len(known):
         raise Inconsistent("a reference to nothing")
     return known[number - 1]
+
+
+def _line(m: Any) -> Frame:
+    file, function, source = (x.decode(errors="replace") for x in (m.file, m.function, m.source))
+    owner = Owner(m.owner) if 0 <= m.owner < len(Owner) else Owner.LIBRARY
+    return Frame(file, m.line, function, source.strip(), owner)
 
 
 def _block(m: Any) -> Block:

@@ -13,6 +13,7 @@ from . import (
     code,
     datasets,
     divergence,
+    exits,
     failures,
     gradients,
     history,
@@ -22,6 +23,7 @@ from . import (
     stalls,
     strategies,
     summaries,
+    timeouts,
     weights,
 )
 
@@ -45,6 +47,7 @@ CAUSES: tuple[Rule, ...] = (
     divergence.replicas_differ,
     failures.failure_before_any_stall,
     cluster.worker_never_joined,
+    timeouts.timed_out,
     stalls.unanswered_wait,
     failures.any_failure,
 )
@@ -59,6 +62,7 @@ DEEPER_CAUSES: tuple[FollowUp, ...] = (
 INDEPENDENT: tuple[FollowUp, ...] = (
     failures.other_own_errors,
     restarts.restart_after,
+    exits.hang_at_exit,
     weights.weights_before_a_mismatch,
 )
 # Worth fixing, but perhaps intended. They leave the verdict alone.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from .. import wording
-from ..analysis import symptoms
+from ..analysis import endings, symptoms
 from ..analysis.deaths import Manner, death_of
 from ..analysis.evidence import Evidence
 from ..model import stacks
@@ -27,6 +27,9 @@ def conclusion(
     """The report's verdict, headline and summary."""
     if findings:
         return findings[0].verdict, findings[0].headline, findings[0].summary
+    if evidence.was_preempted:
+        verdict = Verdict.INCONCLUSIVE if has_gaps else Verdict.AGREE
+        return verdict, "The job was preempted, and saved a checkpoint", _of_preemption(evidence)
     summary = f"{of_agreement(evidence)} {_what_was_compared(evidence)}".strip()
     count = len(evidence.traces)
     if has_gaps:
@@ -75,6 +78,18 @@ def of_agreement(evidence: Evidence) -> str:
     )
 
 
+def _of_preemption(evidence: Evidence) -> str:
+    saves = [(trace, save) for trace in evidence.traces for save in endings.last_saves(trace)]
+    told = [trace for trace, save in saves if save.got_notice]
+    path = next((f" to {save.path}" for _, save in saves if save.path), "")
+    collectives = wording.count(min(len(t.instances) for t in evidence.traces), "collective")
+    notice = f"The notice came to {who(told)}. " if told else ""
+    return (
+        f"{notice}The job saved{path} and stopped, after {collectives} with no mismatch. "
+        "Start it again to go on from there."
+    )
+
+
 def of_ranks(evidence: Evidence) -> tuple[RankSummary, ...]:
     addresses = {id(trace.cluster.jobs): trace for trace in evidence.traces}
     workers = {key: trace.cluster.workers for key, trace in addresses.items()}
@@ -104,6 +119,8 @@ def _state(evidence: Evidence, trace: Trace) -> str:
         return "failed" if death.manner <= Manner.STATUS else "killed"
     if symptoms.first_from_peers(trace):
         return "aborted"
+    if endings.exit_hang(trace):
+        return "waiting"
     if trace.has_ended:
         return "exited"
     if trace.stops_early:

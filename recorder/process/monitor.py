@@ -10,12 +10,15 @@ from ..format.cluster import from_tf_config
 from ..stacks import frames, threads
 from ..writing.compaction import Compactor
 from ..writing.recording import Recording, text
+from . import shutdown
 from .code import CodeSurvey
 from .sampler import Sampler
 from .settings import Settings
 
 _FASTEST_BYTES_PER_SECOND = 8e6
 _MOST_THREADS = 64
+# A timeout may fire long before a stall is due, and the late rank's line is wanted then.
+_PAUSE_SECONDS = 1.5
 _SURVEY_SECONDS, _LAST_SURVEY_SECONDS = 0.05, 0.5
 _monitor: "_Monitor | None" = None
 
@@ -25,6 +28,7 @@ def start(
 ) -> None:
     global _monitor
     _monitor = _Monitor(recording, settings, startup_tf_config, survey)
+    shutdown.watch(settings.stall_seconds)
     threading.Thread(target=session.guarded(_monitor.run), name="tracediff", daemon=True).start()
 
 
@@ -47,9 +51,9 @@ class _Monitor:
         self._sampler = Sampler(recording, settings.max_bytes)
 
     def run(self) -> None:
-        progress = self._recording.progress
+        progress = self._progress()
         active_at = beat_at = time.monotonic()
-        stall_after = self._settings.stall_seconds
+        pause_after, stall_after = _PAUSE_SECONDS, self._settings.stall_seconds
         while not session.failed and _monitor is self:
             until_full = self._compactor.room / _FASTEST_BYTES_PER_SECOND
             self._sampler.sample_for(
@@ -59,13 +63,16 @@ class _Monitor:
             self.record_tf_config_change()
             self.survey.advance(_SURVEY_SECONDS)
             now = time.monotonic()
-            if self._recording.progress != progress:
-                progress, active_at, beat_at = self._recording.progress, now, now
-                stall_after = self._settings.stall_seconds
+            if self._progress() != progress:
+                progress, active_at, beat_at = self._progress(), now, now
+                pause_after, stall_after = _PAUSE_SECONDS, self._settings.stall_seconds
             idle = now - active_at
             if idle >= stall_after:
                 self._record_stall(idle)
                 stall_after = 2 * idle
+            elif pause_after <= idle < self._settings.stall_seconds:
+                self._record_pause(idle)
+                pause_after, beat_at = 2 * idle, now
             elif now - beat_at >= wire.heartbeat_interval(idle):
                 self._recording.write(heartbeat={})
                 beat_at = now
@@ -77,6 +84,16 @@ class _Monitor:
         if value != self._tf_config:
             self._tf_config = value
             self._recording.write_lasting(tf_config_changed=from_tf_config(value).message())
+
+    def _progress(self) -> tuple[int, bool]:
+        """The way out gets a stall time of its own."""
+        return self._recording.progress, bool(shutdown.has_begun())
+
+    def _record_pause(self, idle_seconds: float) -> None:
+        recording = self._recording
+        stack = recording.stack(frames.describe(threads.stack_of(recording.training_thread)))
+        trainer = {"stack": stack, "trains": True}
+        recording.write(pause={"idle_us": int(idle_seconds * 1e6), "threads": [trainer]})
 
     def _record_stall(self, idle_seconds: float) -> None:
         recording = self._recording
@@ -90,6 +107,7 @@ class _Monitor:
                 "name": text(getattr(threads.by_ident(ident), "name", "unnamed")),
                 "stack": recording.stack(frames.describe(stacks[ident], whole=True)),
                 "trains": ident == trainer,
+                "is_daemon": bool(getattr(threads.by_ident(ident), "daemon", True)),
             }
             for ident in sorted(stacks, key=lambda ident: ident != trainer)[:_MOST_THREADS]
         ]

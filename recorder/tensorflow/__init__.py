@@ -20,6 +20,7 @@ _HOOKS = (
     ("datasets", "the shuffling and sharding of datasets"),
     ("callbacks", "the callbacks of Keras"),
     ("checkpoints", "checkpoint restores"),
+    ("saves", "checkpoint saves"),
     ("blind_spots", "any use of DTensor or NCCL ops"),
 )
 

@@ -44,6 +44,12 @@ class NativeSink:
         """
         self._c.td_watch(faulthandler.is_enabled(), os.fsencode(hurry_path))
 
+    def watch_shutdown(self, stall_seconds: float, may_trace: bool) -> None:
+        """Record the process's very end, or where it is if that takes longer than a stall."""
+        standard_library = os.fsencode(os.path.dirname(os.__file__) + os.sep)
+        stall_us = ctypes.c_int64(int(stall_seconds * 1e6))
+        self._c.td_watch_shutdown(stall_us, standard_library, may_trace)
+
     @property
     def size(self) -> int:
         return int(self._c.td_size())

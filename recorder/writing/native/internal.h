@@ -40,7 +40,12 @@ void file_trim(void);
 void file_give_up(void);
 int file_replace(int fd, const char *temporary, const char *path, int64_t copied);
 
+/* shutdown.c */
+void shutdown_record_if_overdue(void);
+void shutdown_go_on_after_exit(void);
+
 /* sink.c */
+void sink_record_late(const uint8_t *body, size_t length);
 int sink_defer_signal(int number);
 void sink_record_ending(int signal, int status);
 void sink_beat_if_silent(void);

@@ -177,21 +177,34 @@ void sink_beat_if_silent(void) {
   unlock();
 }
 
-/* Safe in a signal handler, so it never waits long for the lock: this thread may hold it. */
+/* Safe in a signal handler, so it never waits long: this thread may hold the lock. */
+static int try_lock(void) {
+  for (int tries = 0; file_is_open() && trace.pid == getpid() && tries < 200; tries++) {
+    if (!pthread_mutex_trylock(&mutex)) return 1;
+    nanosleep(&(struct timespec){0, 1000000}, NULL);
+  }
+  return 0;
+}
+
+/* An event of a process that is exiting, and must not be held up. */
+void sink_record_late(const uint8_t *body, size_t length) {
+  if (!try_lock()) return;
+  holder = pthread_self();
+  write_record(EVENTS, body, length, td_now());
+  seal();
+  unlock();
+}
+
 void sink_record_ending(int signal, int status) {
   uint8_t exit_event[8] = {0x12};
   exit_event[1] = put_field(exit_event + 2, signal ? 1 : 2, signal | status) - exit_event - 2;
-  for (int tries = 0; file_is_open() && trace.pid == getpid() && tries < 200; tries++) {
-    if (!pthread_mutex_trylock(&mutex)) {
-      trace.is_ending = 1;
-      file_trim();
-      if (signal || status) write_record(EVENTS, exit_event, exit_event[1] + 2, td_now());
-      seal();
-      pthread_mutex_unlock(&mutex);
-      return wait_for_shipper();
-    }
-    nanosleep(&(struct timespec){0, 1000000}, NULL);
-  }
+  if (!try_lock()) return;
+  trace.is_ending = 1;
+  file_trim();
+  if (signal || status) write_record(EVENTS, exit_event, exit_event[1] + 2, td_now());
+  seal();
+  pthread_mutex_unlock(&mutex);
+  wait_for_shipper();
 }
 
 /* ---- The file ---- */

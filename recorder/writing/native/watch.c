@@ -27,6 +27,7 @@ static void *pulse(void *unused) {
   while (sleep(1), file_is_open()) {
     sink_beat_if_silent();
     signals_reclaim();
+    shutdown_record_if_overdue();
   }
   return unused;
 }
@@ -36,6 +37,7 @@ static void *pulse(void *unused) {
 static void record_status(int status, void *unused) {
   (void)unused;
   sink_record_ending(0, status & 255);
+  if (status & 255) shutdown_go_on_after_exit();
 }
 #endif
 

@@ -11,7 +11,7 @@ def killed_with_steps_unshipped(job, seconds, spooled=True):
     survivor.now += int(seconds * 1e6)
     survivor.steps(1)
     survivor.step(finish=False)
-    survivor.stall()
+    survivor.stall(seconds=70)
     return job.report()
 
 
