@@ -1,3 +1,5 @@
+import contextlib
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -12,7 +14,7 @@ import click
 from tracediff.analyzer import InputError, load
 from tracediff.analyzer.wording import printable
 from tracediff.recorder.format.cluster import Cluster, from_tf_config, parse_tf_config
-from tracediff.recorder.process.proxies import proxy_for
+from tracediff.recorder.process.proxies import knows_subnets, proxy_for
 from tracediff.recorder.process.settings import read_settings
 from tracediff.recorder.writing import mounts
 
@@ -192,11 +194,21 @@ def _fault_in(cluster: Cluster) -> str | None:
 
 def _proxy() -> Iterator[Check]:
     workers = from_tf_config(os.environ.get("TF_CONFIG")).workers
-    variable, applies = proxy_for(workers, os.environ)
+    release = _installed_tensorflow()
+    variable, applies = proxy_for(workers, os.environ, release)
     if not variable:
-        yield OK, "proxy", "no variable that gRPC reads is set"
+        yield OK, "proxy", "no variable that gRPC reads names an http:// proxy"
     elif workers and not applies:
         yield OK, "proxy", f"{variable} is set, and every worker is exempt"
     else:
         found = f"gRPC will send the workers' traffic to {variable}. Add their hosts to no_proxy"
+        if not knows_subnets(release):
+            found += f", one by one: TensorFlow {release} takes no subnets there"
         yield PROBLEM if applies else WARNING, "proxy", found
+
+
+def _installed_tensorflow() -> str:
+    for name in ("tensorflow", "tensorflow-cpu", "tensorflow-aarch64", "tf-nightly"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version(name)
+    return ""

@@ -5,6 +5,7 @@ from typing import Any
 
 from tensorflow.python.distribute import collective_all_reduce_strategy, mirrored_strategy
 from tensorflow.python.eager import context
+from tensorflow.python.framework import versions
 
 from .. import session
 from ..format.cluster import MULTI_WORKER_STRATEGY, Cluster, make_cluster
@@ -68,7 +69,7 @@ def _record_start(name: str, cluster: Cluster, extended: Any) -> None:
         if (value := getattr(options, option, None)) is not None
     }
     peers = [address for rank, address in enumerate(cluster.workers) if rank != cluster.rank]
-    variable, applies = proxy_for(peers, os.environ)
+    variable, applies = proxy_for(peers, os.environ, versions.__version__)
     recording.write_lasting(
         strategy={
             "name": name,

@@ -109,13 +109,24 @@ def test_the_chief_is_rank_0_and_the_evaluator_comes_last(task, rank):
     ("environ", "expected"),
     [
         ({"HTTPS_PROXY": "p"}, ("", False)),
-        ({"http_proxy": "p", "https_proxy": "p"}, ("https_proxy", True)),
-        ({"http_proxy": "p", "no_proxy": ".corp"}, ("http_proxy", True)),
-        ({"http_proxy": "p", "no_proxy": ".corp, 10.0.0.0/8"}, ("http_proxy", False)),
+        ({"http_proxy": "http://p", "https_proxy": "http://p"}, ("https_proxy", True)),
+        ({"http_proxy": "http://p", "no_proxy": ".corp"}, ("http_proxy", True)),
+        ({"http_proxy": "http://p", "no_proxy": ".corp, 10.0.0.0/8"}, ("http_proxy", False)),
     ],
 )
 def test_whether_grpc_would_use_a_proxy(environ, expected):
     assert proxy_for(["a.corp:1", "10.1.2.3:1"], environ) == expected
+
+
+@pytest.mark.parametrize("proxy", ["https://p", "socks5://p:1080", "p:3128", ""])
+def test_grpc_ignores_a_proxy_that_is_not_http(proxy):
+    assert proxy_for(["a:1"], {"https_proxy": proxy, "http_proxy": "http://p"}) == ("", False)
+
+
+@pytest.mark.parametrize(("release", "applies"), [("2.19.1", True), ("2.20.0-rc0", False)])
+def test_older_releases_know_no_subnets(release, applies):
+    environ = {"http_proxy": "http://p", "no_proxy": "10.0.0.0/8"}
+    assert proxy_for(["10.1.2.3:1"], environ, release) == ("http_proxy", applies)
 
 
 @pytest.mark.parametrize("port", [2222, 3333])
