@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -75,6 +76,17 @@ def load_run(paths: Sequence[str], attempt: int | None = None) -> Run:
 
 
 def finish(report: Report, output: Output) -> NoReturn:
+    with reader_may_leave():
+        _print(report, output)
+    if output.html:
+        from ..analyzer.renderers.html import to_page
+
+        with output_file(output.html) as page:
+            page.write(to_page(report))
+    sys.exit(report.exit_status(output.strict))
+
+
+def _print(report: Report, output: Output) -> None:
     if output.as_json:
         click.echo(json.dumps(report.to_dict(), indent=2))
     else:
@@ -82,13 +94,20 @@ def finish(report: Report, output: Output) -> NoReturn:
 
         from ..analyzer.renderers.text import print_report
 
-        print_report(report, Console(highlight=False), output.verbose)
-    if output.html:
-        from ..analyzer.renderers.html import to_page
+        console = Console(highlight=False)
+        with console.capture() as captured:  # on a closed pipe, Rich itself would exit with 1
+            print_report(report, console, output.verbose)
+        sys.stdout.write(captured.get())
 
-        with output_file(output.html) as page:
-            page.write(to_page(report))
-    sys.exit(report.exit_status(output.strict))
+
+@contextlib.contextmanager
+def reader_may_leave() -> Iterator[None]:
+    """`| head` closes the pipe, which is no reason to change the exit status or to stop."""
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextlib.contextmanager
@@ -108,7 +127,10 @@ def output_file(path: Path) -> Iterator[IO[str]]:
 
 def say(message: str) -> None:
     """To standard error, which leaves standard output to the report."""
-    click.echo(printable(message), err=True)
+    try:
+        click.echo(printable(message), err=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 @contextlib.contextmanager

@@ -87,7 +87,8 @@ def _stage(scratch: Path, file_name: str, room: _Room, receipt: Receipt) -> dict
     file = files.File(file_name, upload.stat().st_size, None, True, lambda: upload.open("rb"))
     try:
         with file.open() as stream:
-            for number, (name, member) in enumerate(files.unpack(file, stream)):
+            members = files.unpack(file, stream, lambda bad: receipt.rejected.append(str(bad)))
+            for number, (name, member) in enumerate(members):
                 try:
                     trace_id = _copy_trace(name, member, scratch / str(number), room)
                 except OverLimit:
@@ -95,6 +96,9 @@ def _stage(scratch: Path, file_name: str, room: _Room, receipt: Receipt) -> dict
                 except InputError as problem:
                     if name == file_name or files.is_worth_naming(name, problem):
                         receipt.rejected.append(str(problem))
+                    continue
+                except files.UNPACKING_ERRORS as error:
+                    receipt.rejected.append(f"{name}: cannot be unpacked ({error})")
                     continue
                 if not _is_older_copy(scratch / str(number), staged.get(trace_id)):
                     staged[trace_id] = scratch / str(number)

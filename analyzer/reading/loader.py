@@ -81,8 +81,7 @@ class Loader:
             if file.named or is_worth_naming(file.name, problem):
                 content.problems.append(problem)
         except (*sources.UNPACKING_ERRORS, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            content.problems.append(InputError(f"{file.name}: cannot be read ({reason})"))
+            content.problems.append(sources.unreadable(file.name, error))
 
     def _read_plain(self, file: sources.File, stream: IO[bytes], content: _Content) -> None:
         reader = content.reader
@@ -95,7 +94,7 @@ class Loader:
 
     def _read_archive(self, file: sources.File, stream: IO[bytes], content: _Content) -> None:
         start = self._done
-        for name, member in sources.unpack(file, stream):
+        for name, member in sources.unpack(file, stream, content.problems.append):
             reader = TraceReader(name, self._catalog)
             try:
                 reader.read(member)

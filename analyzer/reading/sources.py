@@ -1,15 +1,17 @@
 """Finding the files that may be traces: in folders, archives and object stores."""
 
-import contextlib
+import functools
 import gzip
 import io
 import lzma
 import os
+import stat
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
 from ..exceptions import InputError, OverLimit
@@ -28,6 +30,7 @@ UNPACKING_ERRORS = (
     UnicodeDecodeError,
 )
 _SNIFFED_BYTES = 512
+Skip = Callable[[InputError], None]
 
 
 @dataclass(frozen=True)
@@ -53,36 +56,80 @@ def read_head(stream: IO[bytes]) -> bytes:
     return head
 
 
-def unpack(file: File, stream: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
-    """Each plain file inside an archive, as a stream. Nothing is written to disk."""
-    allowed = limits.UNPACKING_ALLOWANCE + limits.MOST_UNPACKING_RATIO * file.size
+def unpack(
+    file: File, stream: IO[bytes], skip: Skip, ratio: int = limits.MOST_UNPACKING_RATIO
+) -> Iterator[tuple[str, IO[bytes]]]:
+    """Each plain file inside an archive, as a stream. Nothing is written to disk.
+
+    A member that can't be unpacked goes to `skip`, and the ones after it are still read.
+    """
+    allowed = limits.UNPACKING_ALLOWANCE + ratio * file.size
     budget = _Budget(file.name, min(allowed, limits.MOST_UNPACKED_BYTES))
-    return _unpack(file.name, stream, read_head(stream), budget, 0)
+    return _unpack(file.name, stream, read_head(stream), budget, skip, 0)
+
+
+def was_cut(member: IO[bytes]) -> bool:
+    """Whether a member that has been read to its end stopped short."""
+    raw = getattr(member, "raw", None)
+    return isinstance(raw, _Metered) and raw.was_cut
+
+
+def unreadable(name: str, error: Exception) -> InputError:
+    if isinstance(error, InputError):
+        return error
+    return InputError(f"{name}: cannot be read ({getattr(error, 'strerror', None) or error})")
 
 
 def _list_local(path: str) -> list[File]:
-    def describe(name: str, named: bool) -> File:
-        status = os.stat(name)
-        size = growing.filled_size(name, status.st_size)
-        stamp = status.st_ino, size, status.st_mtime_ns
-        return File(name, size, stamp, named, lambda: growing.open_as_it_is(name))
-
-    if not os.path.exists(path):
-        raise InputError(f"{path}: no such file or folder")
-    if os.path.isfile(path):
-        return [describe(path, named=True)]
-    if not os.path.isdir(path):
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise InputError(f"{path}: no such file or folder") from None
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if stat.S_ISREG(status.st_mode):
+        return [_describe(path, status, named=True)]
+    if not stat.S_ISDIR(status.st_mode):
         raise InputError(f"{path}: not a regular file or a folder")
-    files = []
-    for folder, subfolders, names in os.walk(path):
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        for name in sorted(names):
-            full = os.path.join(folder, name)
-            if not name.startswith(".") and os.path.isfile(full):
-                with contextlib.suppress(FileNotFoundError):
-                    files.append(describe(full, named=False))
+    return _walk(path)
+
+
+def _walk(path: str) -> list[File]:
+    files: list[File] = []
+
+    def note(error: OSError) -> None:
+        def fail() -> IO[bytes]:
+            raise error
+
+        # Whoever opens it names it, as they would any file that they can't read.
+        if not isinstance(error, FileNotFoundError):
+            files.append(File(error.filename, 0, error.errno, False, fail))
+
+    # A link may lead to a folder a second time, or back up to one that holds other jobs.
+    seen = set(Path(path).resolve().parents)
+    for folder, subfolders, names in os.walk(path, onerror=note, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(
+            (name for name in subfolders if not name.startswith(".")),
+            key=lambda name: (os.path.islink(os.path.join(folder, name)), name),
+        )
+        for full in (os.path.join(folder, n) for n in sorted(names) if not n.startswith(".")):
+            try:
+                if stat.S_ISREG((status := os.stat(full)).st_mode):
+                    files.append(_describe(full, status, named=False))
+            except OSError as error:
+                note(error)
         _check_count(path, len(files))
     return files
+
+
+def _describe(name: str, status: os.stat_result, named: bool) -> File:
+    size = growing.filled_size(name, status.st_size)
+    stamp = status.st_ino, size, status.st_mtime_ns
+    return File(name, size, stamp, named, lambda: growing.open_as_it_is(name))
 
 
 def _list_remote(url: str) -> list[File]:
@@ -145,6 +192,7 @@ class _Metered(io.RawIOBase):
     def __init__(self, stream: Any, budget: _Budget) -> None:
         self._read = getattr(stream, "read1", stream.read)
         self._budget = budget
+        self.was_cut = False
 
     def readable(self) -> bool:
         return True
@@ -153,6 +201,7 @@ class _Metered(io.RawIOBase):
         try:
             data = self._read(min(len(buffer), 65536))
         except EOFError:
+            self.was_cut = True
             return 0
         self._budget.spend(len(data))
         buffer[: len(data)] = data
@@ -166,7 +215,7 @@ def _archive_kind(head: bytes) -> str | None:
 
 
 def _unpack(
-    name: str, stream: IO[bytes], head: bytes, budget: _Budget, depth: int
+    name: str, stream: IO[bytes], head: bytes, budget: _Budget, skip: Skip, depth: int
 ) -> Iterator[tuple[str, IO[bytes]]]:
     kind = _archive_kind(head)
     if kind is None:
@@ -174,33 +223,50 @@ def _unpack(
         return
     if depth >= limits.DEEPEST_NESTING:
         raise OverLimit(f"{name}: archives are nested more than {limits.DEEPEST_NESTING} deep")
-    for member, content in _members(kind, stream, budget):
-        inner = io.BufferedReader(_Metered(content, budget))
+    if kind == "zip" and not stream.seekable():  # a zip's index is at its end
+        stream = _in_memory(name, stream)
+    for member, open_member in _members(kind, stream, budget):
         inner_name = f"{name}/{member}" if member else name
-        yield from _unpack(inner_name, inner, inner.peek(_SNIFFED_BYTES), budget, depth + 1)
+        try:
+            with open_member() as content:
+                inner = io.BufferedReader(_Metered(content, budget))
+                head = inner.peek(_SNIFFED_BYTES)
+                yield from _unpack(inner_name, inner, head, budget, skip, depth + 1)
+        except (*UNPACKING_ERRORS, ValueError) as error:
+            if isinstance(error, OverLimit) or not member:
+                raise
+            skip(unreadable(inner_name, error))
 
 
-def _members(kind: str, stream: IO[bytes], budget: _Budget) -> Iterator[tuple[str, Any]]:
+def _in_memory(name: str, stream: IO[bytes]) -> IO[bytes]:
+    is_archive = name.lower().endswith(ARCHIVE_SUFFIXES)
+    most = limits.MOST_INNER_ZIP_BYTES if is_archive else limits.MOST_INNER_MODEL_BYTES
+    data = stream.read(most + 1)
+    if len(data) > most:
+        raise InputError(f"{name}: is a zip of over {most // 2**20} MiB inside an archive")
+    return io.BytesIO(data)
+
+
+def _members(
+    kind: str, stream: IO[bytes], budget: _Budget
+) -> Iterator[tuple[str, Callable[[], Any]]]:
     if kind == "gz":
-        yield "", gzip.GzipFile(fileobj=stream)
+        yield "", lambda: gzip.GzipFile(fileobj=stream)
     elif kind == "xz":
-        yield "", lzma.LZMAFile(stream)  # noqa: SIM115
+        yield "", lambda: lzma.LZMAFile(stream)  # noqa: SIM115
     elif kind == "bz2":
         import bz2
 
-        yield "", bz2.BZ2File(stream)
+        yield "", lambda: bz2.BZ2File(stream)
     elif kind == "tar":
         with tarfile.open(fileobj=stream, mode="r|") as tar:
             for entry in tar:
                 budget.spend(files=1)
                 if entry.isfile():
-                    yield entry.name, tar.extractfile(entry)
+                    yield entry.name, functools.partial(tar.extractfile, entry)
     else:
-        if not stream.seekable():  # a zip's index is at its end
-            stream = io.BytesIO(stream.read(limits.UNPACKING_ALLOWANCE * 8))
         with zipfile.ZipFile(stream) as archive:
             budget.spend(files=len(archive.infolist()))
             for info in archive.infolist():
                 if not info.is_dir():
-                    with archive.open(info) as content:
-                        yield info.filename, content
+                    yield info.filename, functools.partial(archive.open, info)
