@@ -1,37 +1,116 @@
-"""The lines of a log, as launchers and terminals leave them."""
+"""The lines of a log, without what launchers, terminals and log stores put around them."""
 
 import codecs
 import io
+import itertools
 import re
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import IO, NamedTuple
 
-_ESCAPES = re.compile(r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[)\[[0-9;?]*[A-Za-z]|\x00|\ufeff")
-_PREFIX = re.compile(r"\s*(\([\w:.<>]+ (?:pid|rank)=[^)]*\)|\[pod/[^\]]+\]|[\w.-]+ +\|(?= ))")
-_RAY_REPEATS = re.compile(r"\[repeated (\d{1,9})x across cluster\]")
-_LONGEST_LINE = 20_000
+from . import json_logs, sources
+
+_ESCAPES = re.compile(r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|#033)\[[0-9;?]*[A-Za-z]|[\x00\x08\ufeff]")
+_ODD_SPACE = re.compile(r"(?<=\S)(?:[^\S\n]{2,}|[^\S \n])")
+_CLOCK = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(?:[.,](\d+))?(Z|[+-]\d\d:?\d\d)?"
+# Ray, kubectl, Docker Compose, mpirun, srun, and other launchers that name a task.
+_SOURCE = re.compile(
+    r"\s*\((?P<ray>[\w:.<>]+ (?:pid|rank)=[^)]*)\) ?|\s*\[(?P<pod>pod/[^\]]+)\] ?"
+    r"|(?P<compose>[\w.-]+) +\|(?: |$)|\[(?P<mpi>\d+,\d+)\]<std\w+>: ?| *(?P<srun>\d{1,5}):(?: |$)"
+    r"|\[(?P<task>[\w.-]*(?:worker|chief|ps|rank)[ :_-]?\d+)\]:? ?"
+)
+_STORE_STAMP = re.compile(rf"\[?{_CLOCK}\]?(?: std(?:out|err) [FP])?(?: |$)")
+_HEADER = re.compile(
+    rf"{_CLOCK}: (?P<level>[IWEF]) \S+\] ?"
+    r"|(?P<glog>[IWEF])(?P<day>\d{4}) (?P<time>\d\d:\d\d:[\d.]+) +\d+ \S+\] ?"
+    r"|(?P<python>DEBUG|INFO|WARNING|ERROR|CRITICAL):[\w.]*:? ?"
+)
+_RAY_REPEATS = re.compile(r" ?\[repeated (\d{1,9})x across cluster\].*")
+_LONGEST_LINE = 2**22
 
 
-def lines(stream: IO[bytes]) -> Iterator[str]:
+class Moment(NamedTuple):
+    """Times compare only on one clock, as most stamps name no time zone or year."""
+
+    clock: str
+    seconds: float
+
+
+class Line(NamedTuple):
+    text: str
+    number: int  # of the line, or of the entry in JSON
+    source: str  # the worker, where a launcher or a log store names it
+    moment: Moment | None
+    level: str  # I, W, E or F where the line opens a logger's record
+    repeats: int  # how many lines it stands for
+
+
+def is_text(head: bytes) -> bool:
+    return "\x00" not in head.decode(_encoding(head), "ignore").strip("\x00")
+
+
+def lines(stream: IO[bytes]) -> Iterator[Line]:
     buffered = io.BufferedReader(stream)  # type: ignore[type-var]
-    head = buffered.peek(256)[:256]
-    encoding = "utf-8"
+    text = io.TextIOWrapper(buffered, _encoding(buffered.peek(256)[:256]), errors="replace")
+    try:
+        for entry in json_logs.entries(_whole_lines(text, stream)):
+            stamp = _STORE_STAMP.match(entry.time) if entry.time else None
+            for part in entry.text.splitlines() or [""]:
+                yield _parse(part, entry, _moment(stamp) if stamp else None)
+    finally:
+        text.detach().detach()  # type: ignore[attr-defined]  # the stream is the caller's to close
+
+
+def _encoding(head: bytes) -> str:
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif head.count(0) > len(head) // 3:
-        encoding = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    text = io.TextIOWrapper(buffered, encoding, errors="replace")
-    while line := text.readline(_LONGEST_LINE):
-        yield re.sub(r"[^\S\n]+", " ", _ESCAPES.sub("", line))
+        return "utf-16"
+    if head.count(0) > len(head) // 3 and b"\0\0\0\0" not in head:
+        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    return "utf-8-sig"
 
 
-def source(line: str) -> str | None:
-    """The worker that Ray, kubectl or Docker Compose says the line is from."""
-    prefix = _PREFIX.match(line)
-    return prefix[1].strip("()[]| ") if prefix else None
+def _whole_lines(text: IO[str], stream: IO[bytes]) -> Iterable[str]:
+    """Where a line has to be cut, or was cut, no part of a word or a number is left."""
+    rest = ""
+    for piece in itertools.takewhile(bool, iter(lambda: text.readline(_LONGEST_LINE), None)):
+        line, rest = rest + piece, ""
+        if not line.endswith("\n") and (len(piece) == _LONGEST_LINE or sources.was_cut(stream)):
+            line, _, rest = line.rpartition(" ")
+            rest = rest[-100:]
+        yield line
+    if rest and not sources.was_cut(stream):
+        yield rest
 
 
-def repeats(line: str) -> int:
-    """How many lines this one stands for."""
-    found = _RAY_REPEATS.search(line)
-    return int(found[1]) if found else 1
+def _parse(text: str, entry: json_logs.Entry, moment: Moment | None) -> Line:
+    text, source, level, repeats = _ESCAPES.sub("", text), entry.source, "", 1
+    for _ in range(4):  # launchers nest, and put their stamps before or after the name
+        if found := _SOURCE.match(text):
+            source = found[found.lastgroup or 0]
+            source = f"task {source}" if found["srun"] or found["mpi"] else source
+        elif found := _STORE_STAMP.match(text):
+            moment = moment or _moment(found)
+        else:
+            break
+        text = text[found.end() :]
+    if header := _HEADER.match(text):
+        level = (header["level"] or header["glog"] or header["python"])[0]
+        moment = moment or (None if header["python"] else _moment(header))
+        text = text[header.end() :]
+    if "[repeated " in text and (found := _RAY_REPEATS.search(text)):
+        text, repeats = text[: found.start()], int(found[1])
+    return Line(_ODD_SPACE.sub(" ", text).rstrip(), entry.number, source, moment, level, repeats)
+
+
+def _moment(stamp: re.Match[str]) -> Moment | None:
+    try:
+        if stamp[1]:
+            zone = (stamp[3] or "Z").replace("Z", "+0000").replace(":", "")
+            whole = datetime.fromisoformat(f"{stamp[1]}{zone[:3]}:{zone[3:]}").timestamp()
+            return Moment("utc" if stamp[3] else "local", whole + float(f"0.{stamp[2] or 0}"))
+        hours, minutes, seconds = map(float, stamp["time"].split(":"))
+    except ValueError:
+        return None
+    if stamp["day"] == "0000":  # until it is initialised, Abseil gives Unix time as the seconds
+        return Moment("utc", seconds)
+    return Moment("glog", ((int(stamp["day"]) * 24 + hours) * 60 + minutes) * 60 + seconds)

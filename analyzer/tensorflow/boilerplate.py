@@ -7,9 +7,13 @@ _STATUS = (
     r"|PERMISSION_DENIED|RESOURCE_EXHAUSTED|FAILED_PRECONDITION|OUT_OF_RANGE|UNIMPLEMENTED|INTERNAL"
     r"|UNAVAILABLE|DATA_LOSS|UNAUTHENTICATED)"
 ).replace("_", "[_ ]")
+_RELAY = (
+    r"Collective ops is aborted by:|BaseCollectiveExecutor::StartAbort|Aborting Ring\w+ with"
+    r"|Error reported from /job:\S+"
+)
 _IN_FRONT = re.compile(
-    rf"(?:\s*(?:\(\d+\)|(?i:{_STATUS}):|\[_Derived_\]|Collective ops is aborted by:"
-    r"|Error reported from /job:\S+|\{\{function_node [^}]*\}\}|Graph execution error:"
+    rf"(?:.*?(?:{_RELAY}))?(?:\s*(?:\(\d+\)|(?i:{_STATUS}):|\[_Derived_\]|{_RELAY}"
+    r"|OP_REQUIRES failed at \S+ :|\{\{function_node [^}]*\}\}|Graph execution error:"
     r"|in user code:|\d+ root error\(s\) found\.))*"
 )
 _BEHIND = re.compile(r"\[\[.*|\[Op:.*|\[type\.googleapis\.com/.*")
@@ -19,6 +23,11 @@ _WHOLE_LINE = re.compile(
     r"|Function call stack:|=== Source Location Trace|\S+\.(?:cc|h):\d+$|[\^~ ]+$|<stack traces"
 )
 _FRAME = re.compile(r'File ".*", line \d+')
+
+
+def passes_on(message: str) -> bool:
+    """Whether it is an abort that quotes some other error."""
+    return re.search(_RELAY, message) is not None
 
 
 def strip(message: str) -> list[str]:

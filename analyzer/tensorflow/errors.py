@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..model.trace import Error, Trace
 from . import boilerplate, decoding, frames
-from .known_errors import KNOWN_ERRORS, RELAYS, STILL_JOINING, KnownError, Symptom
+from .known_errors import KNOWN_ERRORS, RELAYS, STILL_JOINING, KnownError, Sort, Symptom
 
 # The classes of tf.errors.
 _CONNECTION_ERRORS = ("UnavailableError", "AbortedError", "CancelledError")
@@ -58,6 +58,20 @@ def explain(error: Error) -> Meaning | None:
         ):
             return Meaning(known, known.describe(found), known.help)
     return None
+
+
+def known_in(message: str, error_type: str) -> list[tuple[KnownError, re.Match[str]]]:
+    """What a message in a log means: the most telling error, and the cause that any line names."""
+    text = f"{error_type}: {message}" if error_type else message
+    if error_type and error_type not in _OP_ERRORS:
+        found = list(_credible_matches(text))
+    else:
+        found = list(matches(text))
+    # A paste may be wrapped in the middle of a sentence.
+    found = found or list(_credible_matches(" ".join(text.split())))
+    by_line = (next(matches(line), None) for line in text.splitlines()[1:])
+    causes = [pair for pair in by_line if pair and pair[0].sort < Sort.CONSEQUENCE]
+    return list({known: (known, match) for known, match in (*causes, *found[:1])}.values())
 
 
 def classify(error: Error) -> Symptom:

@@ -57,8 +57,8 @@ PROXY = KnownError(
         r"[Hh]ttp ?[Pp]roxy.{0,60}(?:failed|error)",
     ),
     "gRPC obeys grpc_proxy, https_proxy and http_proxy, also between workers.",
-    "unset them for the job, or add each worker's host to no_proxy. Name the hosts, as older "
-    "releases of TensorFlow know no subnets there.",
+    "unset them for the job, or add each worker's host to no_proxy. Name the hosts, as TensorFlow "
+    "before 2.20 knows no subnets there.",
     is_ambiguous=True,
 )
 
@@ -199,6 +199,14 @@ ENTRIES = (
         ("In-graph multi-worker training with `MirroredStrategy`",),
         "MirroredStrategy covers the devices of one process.",
         "use MultiWorkerMirroredStrategy, and run the script on every machine.",
+    ),
+    KnownError(
+        "gRPC ignores this proxy, which is harmless",
+        Symptom.LOCAL,
+        Sort.HARMLESS,
+        "'https' scheme not supported in proxy URI",
+        ("scheme not supported in proxy URI", "cannot parse value of 'http_proxy' env var"),
+        "It uses only a proxy that starts with http://, so the workers connect directly.",
     ),
     PROXY,
     KnownError(
