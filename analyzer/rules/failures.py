@@ -1,5 +1,6 @@
 """Findings where a rank raised or died, and no collective mismatched."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from ...recorder.format.definitions import Stack
@@ -22,13 +23,13 @@ LOCAL_ERROR = Kind(
     "local_error",
     Verdict.FAILED,
     "A rank's own error",
-    "fix this error first. Look at what differs on that worker: its data, files or host.",
+    "fix this error first, going by its own message.",
 )
 SAME_ERROR_EVERYWHERE = Kind(
     "same_error_everywhere",
     Verdict.FAILED,
     "A rank's own error",
-    "this is an ordinary error, not a distributed one. One worker should show it too.",
+    "fix this error, going by its own message.",
 )
 EXIT_STATUS = Kind(
     "exit_status",
@@ -55,8 +56,7 @@ PEER_LOST = Kind(
     "peer_lost",
     Verdict.FAILED,
     "An abort with no recorded cause",
-    "read the log of the task that the error names, and check the network between the "
-    "hosts. A worker that finishes while others still need it looks like this too.",
+    "read the end of the log of the task that the error names, or that stopped first.",
 )
 UNSEEN_MISMATCH = Kind(
     "unseen_mismatch",
@@ -65,6 +65,7 @@ UNSEEN_MISMATCH = Kind(
     "the cause is in a rank or a collective that was not seen. The notes say which.",
     follows_from_options=True,
 )
+_ROOM_IN_A_SIDE = 160
 OWN_ERRORS = (LOCAL_ERROR, SAME_ERROR_EVERYWHERE, KERAS3_FIT)
 
 
@@ -87,14 +88,17 @@ def any_failure(evidence: Evidence) -> Iterator[Finding]:
     if not aborted:
         return
     mismatched = [pair for pair in aborted if errors.classify(pair[1]) == Symptom.MISMATCH]
-    traces, error = [trace for trace, _ in mismatched or aborted], (mismatched or aborted)[0][1]
+    traces = [trace for trace, _ in mismatched or aborted]
+    # Later errors may only be about the ranks that the first brought down.
+    _, error = min(mismatched or aborted, key=lambda p: evidence.clocks.at(p[0], p[1].time_us))
+    meaning = errors.explain(error)
     lost = () if mismatched else _lost_unseen(evidence, aborted)
     if mismatched:
         kind, headline = UNSEEN_MISMATCH, "TensorFlow reported a mismatch"
         summary = (
             f"{who(traces)} failed with a mismatch that is not among the recorded collectives."
         )
-        fix = None
+        fix = f"{UNSEEN_MISMATCH.help} {wording.sentence(_known_fix(error) or '')}".strip()
     elif lost:
         kind, headline = PEER_LOST, f"contact with {wording.ranks(lost)} was lost"
         summary = (
@@ -105,12 +109,17 @@ def any_failure(evidence: Evidence) -> Iterator[Finding]:
             "read that worker's log, or its pod's status: an eviction, the out-of-memory killer "
             "or the network. If it exited normally, it ran fewer collectives than its peers."
         )
-    else:
-        kind, headline = PEER_LOST, "A worker was lost"
+    elif errors.classify(error) == Symptom.PEER_LOST:
+        kind, headline, fix = PEER_LOST, "A worker was lost", _known_fix(error)
         summary = f"{who(traces)} lost contact with a peer, and these traces do not show why."
-        fix = None
+    else:
+        kind, fix = PEER_LOST, _known_fix(error)
+        headline = meaning.known.title if meaning else "The collectives were aborted"
+        summary = (
+            f"{who(traces)} failed with {error.type}, which no rank's trace shows the start of."
+        )
     side = Side(ranks_of(traces), state=_error_text(error), stack=error.stack)
-    yield kind.finding(headline, summary, [side], lost, help=fix)
+    yield kind.finding(headline, summary, [side], lost, help=fix, details=_about(error))
 
 
 def other_own_errors(evidence: Evidence, chain: Sequence[Finding]) -> Iterator[Finding]:
@@ -121,10 +130,10 @@ def other_own_errors(evidence: Evidence, chain: Sequence[Finding]) -> Iterator[F
         first, dead = alike[0], [death.trace for death in alike]
         is_everyone = _is_everyone(evidence, dead)
         kind, summary, fix = _cause(first, who(dead), is_everyone)
-        message = wording.shorten(errors.first_line(first.error), 120) if first.error else ""
+        said = _about(first.error, is_shown=False)
         yield kind.finding(
             f"{'every rank' if is_everyone else who(dead)} failed",
-            f"{summary} The message was: {message}" if message else summary,
+            " ".join([summary, *said]),
             [side_of_dead(alike)],
             () if is_everyone else ranks_of(dead),
             help=fix,
@@ -178,7 +187,7 @@ def _explain(evidence: Evidence, deaths: list[Death]) -> Finding:
         help=fix,
         at=wait.row if wait else None,
         step=step_of(*wait.waiting[0]) if wait else None,
-        details=details,
+        details=[*_about(first[0].error), *details],
     )
 
 
@@ -203,11 +212,11 @@ def _cause(death: Death, subject: str, is_everyone: bool) -> tuple[Kind, str, st
             return KERAS3_FIT, f"{summary}: {raised}.", None
         if errors.is_a(error, STRATEGY_TOO_LATE):
             summary = f"{subject} built the strategy after TensorFlow had started: {raised}."
-            return LOCAL_ERROR, summary, STRATEGY_TOO_LATE.help
+            return LOCAL_ERROR, summary, _known_fix(error)
         if is_everyone:
-            return SAME_ERROR_EVERYWHERE, f"Every rank raised the same {raised}.", None
+            return SAME_ERROR_EVERYWHERE, f"Every rank raised the same {raised}.", _known_fix(error)
         when = "" if trace.strategy else ", before it built the strategy"
-        return LOCAL_ERROR, f"{subject} raised {raised}{when}.", None
+        return LOCAL_ERROR, f"{subject} raised {raised}{when}.", _known_fix(error)
     if death.manner == Manner.STATUS:
         return EXIT_STATUS, f"{subject} {_state(death)}.", None
     if death.manner == Manner.SILENCE:
@@ -246,4 +255,23 @@ def _stack(death: Death) -> Stack:
 
 
 def _error_text(error: Error) -> str:
-    return f"{error.type}: {wording.shorten(errors.first_line(error), 200)}".removesuffix(": ")
+    """A long message goes below the sides, where there is room for all of it."""
+    message = errors.whole_text(error)
+    if len(message) > _ROOM_IN_A_SIDE:
+        message = textwrap.shorten(message, _ROOM_IN_A_SIDE // 2, placeholder=" ...")
+    return f"{error.type}: {message}".removesuffix(": ")
+
+
+def _about(error: Error | None, is_shown: bool = True) -> list[str]:
+    """The whole message, unless a side shows it, and its cause if the catalogue has one."""
+    if error is None:
+        return []
+    message, meaning = errors.whole_text(error), errors.explain(error)
+    is_left = len(message) > (_ROOM_IN_A_SIDE if is_shown else 0)
+    cause = [meaning.text] if meaning else []
+    return cause + [f"The message was: {message}"] * is_left
+
+
+def _known_fix(error: Error) -> str | None:
+    meaning = errors.explain(error)
+    return meaning.help or None if meaning else None

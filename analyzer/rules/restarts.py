@@ -11,6 +11,7 @@ from ..model.trace import Trace
 from ..report import Finding, Side, Verdict
 from ..sides import who
 from ..tensorflow import errors
+from ..tensorflow.known_errors import RESTARTED_INCARNATION
 from . import cluster, failures
 from .kinds import Kind, kind_of
 
@@ -77,6 +78,14 @@ def _came_back_too_late(before: Evidence, new: Sequence[Trace]) -> bool:
 
 def _ranks_named(evidence: Evidence) -> tuple[int, ...]:
     """The new process's trace may be elsewhere, as in a new pod."""
+    for trace in evidence.traces:
+        error = symptoms.first_from_peers(trace)
+        if error and errors.is_a(error, RESTARTED_INCARNATION):
+            tasks = [
+                trace.cluster._replace(task_type=job, task_index=n)
+                for job, n in errors.tasks_named(error)
+            ]
+            return tuple(task.rank for task in tasks[:1] if task.trains)
     return ()
 
 

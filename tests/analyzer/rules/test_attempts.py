@@ -266,3 +266,14 @@ def test_a_lost_trace_of_an_earlier_attempt_is_no_lone_restart(job):
         rank.live(600)
         rank.exit()
     assert verdicts(job.report()) == ["inconclusive", "agree"]
+
+
+def test_tensorflows_error_shows_a_lone_restart_whose_new_trace_is_elsewhere(job):
+    (peer,) = rank_1_ends(job)
+    peer.error(
+        "AbortedError",
+        "Collective ops is aborted by: Error reported from /job:worker/task:1: "
+        "/job:worker/replica:0/task:1 unexpectedly tried to connect with a different "
+        "incarnation. It has likely restarted.",
+    )
+    assert kinds(job.report())[0] == ("restarted_alone", (1,))

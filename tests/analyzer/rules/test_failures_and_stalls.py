@@ -296,3 +296,33 @@ def test_a_subgroups_hang_does_not_need_the_traces_of_ranks_outside_it(job):
         rank.begin(20, group=2, size=2, key=1)
         rank.stall()
     assert outcome(job) == ("stalled", ("stalled_collective", 1, ()))
+
+
+@pytest.mark.parametrize("failing", [(1,), (0, 1)])
+@pytest.mark.parametrize(
+    ("kind", "message", "fix"),
+    [
+        ("UnknownError", "Could not start gRPC server", "port"),
+        (
+            "InvalidArgumentError",
+            "Could not apply FILE based sharding: the dataset only has 1 file(s), which is not "
+            "enough for the required 2 shards/workers.",
+            "auto_shard_policy",
+        ),
+    ],
+)
+def test_a_known_error_gets_its_cause_and_its_fix(job, failing, kind, message, fix):
+    for rank in job.ranks(2):
+        rank.error(kind, message) if rank.rank in failing else rank.lose_peer()
+    finding = job.finding()
+    assert fix in finding.help and len(finding.details) == 2
+
+
+@pytest.mark.parametrize("wrapper", ["", "Collective ops is aborted by: "])
+def test_an_unknown_error_is_shown_whole_with_no_guess(job, wrapper):
+    message = "The widget is out of tune. " * 20 + "\nSet WIDGET_PITCH to mend this."
+    for rank in job.ranks(2):
+        rank.error("InternalError", wrapper + message)
+    text = " ".join(repr(job.report()).split())
+    assert " ".join(message.split()) in text
+    assert not any(guess in text for guess in ("ordinary", "network", "lost"))
