@@ -231,11 +231,11 @@ def startup() -> None:
     run_recorded("first_call", 1)
 
 
-def run_recorded(part: str, workers: int) -> None:
+def run_recorded(part: str, workers: int, script: str = __file__, **variables: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        environ = os.environ | {"TRACEDIFF_DIR": f"{folder}/traces"}
+        environ = os.environ | {"TRACEDIFF_DIR": f"{folder}/traces", **variables}
         with local_workers(
-            workers, [sys.executable, __file__, "--inside", part], Path(folder), environ
+            workers, [sys.executable, script, "--inside", part], Path(folder), environ
         ) as job:
             statuses = [worker.wait() for worker in job]
         log = Path(folder, "rank0.log").read_text()

@@ -87,6 +87,9 @@ def scrub_strings(message: Message, folder: Path) -> None:
     for field, value in message.ListFields():
         if isinstance(value, Message):
             scrub_strings(value, folder)
+        elif field.message_type and not field.message_type.GetOptions().map_entry:
+            for item in value:
+                scrub_strings(item, folder)
         elif isinstance(value, str):
             text = re.sub(r"[^\s\"']*/site-packages/", "", value.replace(f"{folder}/", ""))
             text = text.replace(f"{tempfile.gettempdir()}/", "")
@@ -107,7 +110,7 @@ def main() -> None:
             shutil.rmtree(target, ignore_errors=True)
             target.mkdir()
             for trace in (folder / "traces").glob("*.pb"):
-                (target / trace.name).write_bytes(scrub(trace.read_bytes(), folder))
+                (target / trace.name).write_bytes(scrub(trace.read_bytes().rstrip(b"\0"), folder))
         print(f"{name}: {load(target).diagnose().verdict}", flush=True)
 
 

@@ -95,10 +95,12 @@ def _by_a_write(track: Track, onset: Onset) -> Explanation | None:
     writes = _writes(track, onset)
     if writers := _uneven(writes):
         return Explanation(track, onset, Cause.WRITTEN_ON_SOME, writers)
-    # In eager training, the step's own update is a write too.
+    # In eager training, the update is a write too. Its line is noted in the first step.
+    earlier = [check for check in track.checks if check.step < onset.since.step - 1]
     is_eager = onset.equal_at is not None and onset.equal_at.phase != Phase.AFTER
+    is_first = is_eager and (not earlier or earlier[-1].phase == Phase.AFTER)
     outside = {
-        trace: [w for w in own if not (is_eager and w.step == onset.since.step)]
+        trace: [w for w in own if not (is_first and w.step == onset.since.step)]
         for trace, own in writes.items()
     }
     if all(outside.values()):

@@ -145,7 +145,10 @@ def _side(camp: list[Replica], found: Explanation, camps: list[list[Replica]]) -
     write = next((found.writers[trace] for trace in traces if trace in found.writers), None)
     stack = write.stack if write else () if found.writers else found.stack
     return Side(
-        ranks_of(traces), label=name, state=f"wrote to it: {state}" if write else state, stack=stack
+        ranks_of(traces),
+        label=name,
+        state=f"wrote to it: {state}" if write and found.cause == Cause.WRITTEN_ON_SOME else state,
+        stack=stack,
     )
 
 

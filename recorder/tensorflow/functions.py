@@ -16,7 +16,8 @@ from ..stacks import frames
 from . import callers, calls, instrument, kinds, origins, probes, runtime
 from .function_table import FunctionTable
 from .patching import Function, drop_own_frames, wrap
-from .values import graph_steps, inputs
+from .values import graph_steps
+from .values.norms import Writer
 
 _COPY_SUFFIX = re.compile(rf"{instrument.COPY_MARK}\d+")
 _DECORATION = re.compile(r"^__(inference|forward)_|_\d+$")
@@ -28,7 +29,7 @@ class _Copy:
     title: str
     slot: int  # tells its probes which call they run for
     registered: list[str]
-    added_outputs: list[inputs.Writer]
+    added_outputs: list[Writer]
     idle: "list[_Copy]"  # where it waits between calls
 
 

@@ -14,6 +14,7 @@ from .function_table import BRANCHES, FunctionTable, function_attributes, is_com
 from .nodes import Nodes, Op, after, controls, producer
 from .values import inputs
 from .values.graph_steps import Effects
+from .values.norms import Writer
 
 COPY_MARK = "_tracediff"
 _copy_numbers = itertools.count()
@@ -40,7 +41,7 @@ class Copier:
     ) -> None:
         self.copies: list[Any] = []
         self.uses_default_device = False
-        self.added_outputs: list[inputs.Writer] = []  # what takes each, after the job's own
+        self.added_outputs: list[Writer] = []  # what takes each, after the job's own
         self._effects = effects
         self._functions = functions
         self._recording = recording

@@ -36,15 +36,7 @@ def test_results_are_the_same(unrecorded, recorded, name):
 
 @c_probe_only
 def test_waits_copies_and_host_blocks_are_the_same(unrecorded, recorded):
-    found, expected = part(recorded.cases, "counts"), part(unrecorded, "counts")
-    del found[CHAINED], expected[CHAINED]  # the next test has these
-    assert found == expected
-
-
-@c_probe_only
-@pytest.mark.xfail(strict=True, reason="a result that passed through a probe is copied, not reused")
-def test_a_collective_that_feeds_another_adds_no_copy(unrecorded, recorded):
-    assert recorded.cases[CHAINED]["counts"] == unrecorded[CHAINED]["counts"]
+    assert part(recorded.cases, "counts") == part(unrecorded, "counts")
 
 
 def test_the_trace_holds_every_collective_with_its_end(recorded):

@@ -16,7 +16,7 @@ from tracediff.analyzer import load
 
 pytestmark = pytest.mark.slow
 FOLDER = Path(__file__).parent / "differential"
-FIRST, COUNT = map(int, os.environ.get("DIFFERENTIAL_SEEDS", "1 20").split())
+FIRST, COUNT = map(int, os.environ.get("DIFFERENTIAL_SEEDS", "1 23").split())
 program = runpy.run_path(FOLDER / "programs.py")["program"]
 
 

@@ -37,9 +37,9 @@ class _Fetcher:
     def _fetch_released(self) -> None:
         taken = [self.released.popleft() for _ in range(len(self.released))]
         items = [item for batch, _ in taken for item in batch]
-        for device in dict.fromkeys(tensor.device for tensor, _, _ in items):
+        for device in dict.fromkeys(tensor.backing_device for tensor, _, _ in items):
             with suppress_ours(core._NotOkStatusException):  # the job's own error, in async mode
-                _fetch(device, [item for item in items if item[0].device == device])
+                _fetch(device, [item for item in items if item[0].backing_device == device])
         for _, done in taken:
             done.set()
 

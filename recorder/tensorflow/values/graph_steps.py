@@ -14,6 +14,7 @@ from ..function_table import LOOPS, FunctionTable
 from ..nodes import Nodes
 from . import ARE_ON, counter, eager_steps, fetching, inputs, training, variables
 from .dataflow import NO_USE, Dataflow, Use
+from .norms import Writer
 from .variables import Watched
 
 _Marks = Callable[[str, Any], bool]
@@ -46,7 +47,7 @@ class Effects:
             counter.add(1)
 
     @session.guarded
-    def after(self, ctx: Any, writers: Sequence[inputs.Writer], norms: Sequence[Any]) -> None:
+    def after(self, ctx: Any, writers: Sequence[Writer], norms: Sequence[Any]) -> None:
         if norms and not runtime.is_async(ctx):
             for writer, vector in zip(writers, norms, strict=True):
                 fetching.later(
@@ -62,7 +63,7 @@ class Effects:
 
     def extend(
         self, name: str, copy: Any, probed: Sequence[inputs.Probed], is_top: bool
-    ) -> list[inputs.Writer]:
+    ) -> list[Writer]:
         """Add the norms of what is sent to a copy, and to a loop's body the counting of steps."""
         if not self.is_step:
             return []

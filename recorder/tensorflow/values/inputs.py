@@ -1,8 +1,6 @@
 """The norm of what a replica sends, taken before the reduction mixes it with the others'."""
 
 import functools
-import math
-import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,51 +8,15 @@ import numpy as np
 from tensorflow.core.framework import types_pb2
 from tensorflow.python.framework import dtypes
 
-from ...format import wire
-from ...format.definitions import Entry, Label, Layout, Member, Phase, Role, Site
+from ...format.definitions import Entry, Label, Member, Role, Site
 from ...writing.recording import Recording
 from .. import kinds, probes, runtime
 from ..nodes import Nodes, Op, producer
-from . import counter, definitions, fetching, summary_graph
+from . import counter, fetching, summary_graph
+from .norms import Writer
 
 _GRADIENTS = ("gradients", "sparse")
-_EARLY_STEPS = 64  # as in native/values.c
 _FLOAT = dtypes.float32
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
-
-
-class Writer:
-    """Writes the norms of one layout, step after step. native/values.c is its twin."""
-
-    def __init__(self, recording: Recording, device: str, entries: Sequence[Entry]) -> None:
-        self.size = len(entries)
-        self.layout = definitions.layout_id(recording, Layout(device, tuple(entries)))
-        self.gradients = sum(entry.role == Role.GRADIENT for entry in entries)  # they come first
-        # Each member's own norm is kept now and then, at about a byte a step.
-        self.period = 1 << (4 * self.size + 32).bit_length()
-        self._recording = recording
-        self._not_finite: list[int] = []
-
-    def write(self, step: int, halves: Any) -> None:
-        squares = [2 * half for half in halves.tolist()]
-        if self.gradients:
-            total = sum(squares[: self.gradients])
-            packed = struct.pack("<Bf", 3 << 3 | 5, math.inf if total > _LARGEST_FLOAT else total)
-            body = wire.field(1, self.layout) + wire.field(2, step) + packed
-            self._recording.sink.record(wire.NORMS, body)
-        not_finite = [i for i, square in enumerate(squares) if not square <= _LARGEST_FLOAT]
-        is_due = self.gradients > 1 and (step <= _EARLY_STEPS or step % self.period == 0)
-        if is_due or not_finite != self._not_finite:
-            self._not_finite = not_finite
-            summary = {"layout": self.layout, "step": step, "phase": Phase.SENT, "squares": squares}
-            self._recording.write(summary=summary)
-
-    def op(self) -> Op:
-        if probes.is_native():
-            return Op("TracediffNorms", {"numbers": [self.layout, self.gradients, self.period]})
-        return probes.python_op(
-            self, lambda halves: self.write(counter.current(), halves), [_FLOAT]
-        )
 
 
 class Probed(NamedTuple):
@@ -108,7 +70,7 @@ def add_norms(
             continue
         if not probes.is_native():
             nodes = Nodes(function, "tracediff_norms", probes.host_device(own[0].device))
-        nodes.must_run(nodes.add(writer.op(), packed))
+        nodes.must_run(nodes.add(_writing_op(writer), packed))
     return returned
 
 
@@ -118,8 +80,8 @@ def eager_writer(recording: Recording, site: Site, guess: bool) -> Writer:
 
 
 def write_eager(writer: Writer, value: Any) -> None:
-    step = counter.current()
-    if kinds.local_name(value.device).startswith("CPU"):
+    step, device = counter.current(), value.backing_device
+    if kinds.local_name(device).startswith("CPU"):
         flat = value._numpy().reshape(-1).astype(np.float32, copy=False)
         with np.errstate(all="ignore"):
             writer.write(step, np.einsum("i,i", flat, flat).reshape(1) / 2)
@@ -130,8 +92,16 @@ def write_eager(writer: Writer, value: Any) -> None:
         Op("L2Loss", {"T": _FLOAT}),
         Op("Pack", {"T": _FLOAT, "N": 1, "axis": 0}),
     ):
-        (value,) = runtime.execute(op.type, value.device, [value], 1, op.eager_attributes())
+        (value,) = runtime.execute(op.type, device, [value], 1, op.eager_attributes())
     fetching.later(value, 1, functools.partial(writer.write, step))
+
+
+def _writing_op(writer: Writer) -> Op:
+    if probes.is_native():
+        return Op("TracediffNorms", {"numbers": [writer.layout, writer.gradients, writer.period]})
+    return probes.python_op(
+        writer, lambda halves: writer.write(counter.current(), halves), [_FLOAT]
+    )
 
 
 def _members(item: Probed, by_name: dict[str, Any], guess: bool) -> list[tuple[Entry, str]]:

@@ -23,7 +23,7 @@ class Training:
         self.lock = threading.RLock()  # the devices of an eager reduction arrive on a thread each
         self.rounds = 0
         self._checker = weights.Checker(self.recording)
-        self._schedule = Schedule()
+        self.schedule = Schedule()
         self._stack = 0
         self._was_written = True  # since the last training function returned
         self._rewritten = 0
@@ -40,7 +40,7 @@ class Training:
             # Local SGD closes its drift by such writes, at steps that a stride might never meet.
             is_rare = self._was_written and self._rewritten.bit_count() == 1
             is_new = self._checked_changes != variables.changes
-            is_due = self._was_written and self._schedule.is_due(self.rounds)
+            is_due = self._was_written and self.schedule.is_due(self.rounds)
             if is_new or is_rare or is_due or not self._stack:
                 path = callers.path_of(callers.logical_frames())
                 self._stack = self.recording.stack(path.stack)
@@ -51,7 +51,7 @@ class Training:
 
     def end_round(self) -> None:
         with self.lock:
-            if self._schedule.is_due(self.rounds):
+            if self.schedule.is_due(self.rounds):
                 self._check(Phase.AFTER)
 
     def finish(self, is_exit: bool) -> None:
@@ -71,10 +71,10 @@ class Training:
         started = time.perf_counter()
         # A device that is out of memory, say, is for the job's own ops to report.
         with suppress_ours(core._NotOkStatusException):
-            size = self._checker.check(moment, self.rounds, whole or self._schedule.is_free, unset)
+            size = self._checker.check(moment, self.rounds, whole or self.schedule.is_free, unset)
             now = time.perf_counter()
             if not whole:  # those are few, and include building the function
-                self._schedule.spend(self.rounds, now - started, size, now, progress)
+                self.schedule.spend(self.rounds, now - started, size, now, progress)
 
 
 current = functools.cache(Training)

@@ -1,4 +1,4 @@
-/* The step counter, and the norms of what a step sends. Writer in values/inputs.py is its twin. */
+/* The step counter, and the norms of what a step sends. values/norms.py is its twin. */
 #include "values.h"
 
 #include <math.h>

@@ -1,0 +1,125 @@
+"""What recording with values costs a step of fit, on two workers.
+
+python benchmarks/values.py [dense] [resnet] [embedding] [growth]
+
+Recorded and unrecorded steps alternate, and their median difference is what every step pays. Checks
+of the weights come too rarely to move a median, so their share of the time is measured apart.
+"""
+
+import os
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from recording import compare, run_recorded, unrecorded
+
+
+def dense(keras: Any, np: Any) -> tuple[Any, Any, int]:
+    layers = [keras.layers.Dense(256, "relu") for _ in range(4)]
+    model = keras.Sequential([keras.Input((256,)), *layers, keras.layers.Dense(1)])
+    return model, np.random.default_rng(0).random((2048, 256), "float32"), 600
+
+
+def resnet(keras: Any, np: Any) -> tuple[Any, Any, int]:
+    model = keras.applications.ResNet50(weights=None, input_shape=(64, 64, 3), classes=1000)
+    return model, np.random.default_rng(0).random((2, 64, 64, 3), "float32"), 40
+
+
+def embedding(keras: Any, np: Any) -> tuple[Any, Any, int]:
+    table = keras.layers.Embedding(400_000, 64, input_length=16)
+    layers = [keras.layers.Flatten(), keras.layers.Dense(256, "relu"), keras.layers.Dense(1)]
+    rows = np.random.default_rng(0).integers(400_000, size=(1024, 16))
+    return keras.Sequential([table, *layers]), rows, 400
+
+
+def measure(build: Callable[[Any, Any], tuple[Any, Any, int]]) -> None:
+    import numpy as np
+    import tensorflow as tf
+    import tf_keras as keras
+
+    from tracediff.recorder.tensorflow.values import schedule, training
+
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    with strategy.scope():
+        model, rows, rounds = build(keras, np)
+        model.compile(keras.optimizers.legacy.SGD(1e-4), "mse")
+    labels = np.ones((len(rows), model.output_shape[-1]), "float32")
+    data = tf.data.Dataset.from_tensors((rows, labels)).repeat()
+    batches = iter(strategy.distribute_datasets_from_function(lambda _: data))
+    function = model.make_train_function()
+
+    def step() -> float:
+        return float(function(batches)["loss"])
+
+    def timed(work: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    function.get_concrete_function(batches)
+    checks: list[float] = []
+    check = training.Training._check
+    training.Training._check = lambda *a, **k: checks.append(timed(lambda: check(*a, **k)))
+    with unrecorded():
+        bare_first = timed(step)
+        bare_peak = peak_mib()
+    first = timed(step)
+    print(f"RESULT the first step: {first - bare_first:+.2f} s on {bare_first:.2f} s")
+    schedule._FREE_SECONDS = 0  # as in a long job
+    for _ in range(4):
+        step()
+    compare(f"{build.__name__}, each step", step, 1, rounds)
+    with unrecorded():
+        bare = min(timed(step) for _ in range(3))
+    cost, stride = min(checks[2:]), training.current().schedule.stride
+    print(
+        f"RESULT a check: {cost * 1000:.1f} ms, every {stride} steps ({cost / stride / bare:.2%})"
+    )
+    print(f"RESULT peak memory: {peak_mib() - bare_peak:+.0f} MiB on {bare_peak:.0f} MiB")
+
+
+def growth() -> None:
+    """The worst case: a step with one collective, in a job that has spent its allowance."""
+    import tensorflow as tf
+
+    from tracediff.recorder import session
+    from tracediff.recorder.tensorflow.values import schedule
+
+    schedule._FREE_SECONDS = 0
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    with strategy.scope():
+        weights = [tf.Variable(tf.ones(4)) for _ in range(20)]
+
+    def replica() -> Any:
+        with tf.GradientTape() as tape:
+            loss = tf.add_n(weights) ** 2
+        return tf.distribute.get_replica_context().all_reduce("SUM", tape.gradient(loss, weights))
+
+    @tf.function
+    def step() -> None:
+        for weight, gradient in zip(weights, strategy.run(replica), strict=True):
+            weight.assign_sub(1e-6 * gradient)
+
+    sizes = []
+    for steps in (200, 4096):
+        for _ in range(steps):
+            step()
+        sizes.append(session.recording().sink.size)
+    print(
+        f"RESULT {(sizes[1] - sizes[0]) / steps:.1f} bytes a step, with TRACEDIFF_VALUES={os.environ['TRACEDIFF_VALUES']}"
+    )
+
+
+def peak_mib() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--inside"]:
+        growth() if sys.argv[2] == "growth" else measure(globals()[sys.argv[2]])
+    else:
+        for chosen in sys.argv[1:] or ("dense", "resnet", "embedding", "growth"):
+            for setting in "01" if chosen == "growth" else "1":
+                run_recorded(chosen, 2, os.path.abspath(__file__), TRACEDIFF_VALUES=setting)

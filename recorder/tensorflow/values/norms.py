@@ -1,0 +1,41 @@
+"""Writing the norms of what a step sends. writing/native/values.c is the twin of this."""
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+from ...format import wire
+from ...format.definitions import Entry, Layout, Phase, Role
+from ...writing.recording import Recording
+from . import definitions
+
+_EARLY_STEPS = 64
+_LARGEST_FLOAT = 3.4028234663852886e38
+
+
+class Writer:
+    """Writes the norms of one layout, step after step."""
+
+    def __init__(self, recording: Recording, device: str, entries: Sequence[Entry]) -> None:
+        self.size = len(entries)
+        self.layout = definitions.layout_id(recording, Layout(device, tuple(entries)))
+        self.gradients = sum(entry.role == Role.GRADIENT for entry in entries)  # they come first
+        # Each member's own norm is kept now and then, at about a byte a step.
+        self.period = 1 << (4 * self.size + 32).bit_length()
+        self._recording = recording
+        self._not_finite: list[int] = []
+
+    def write(self, step: int, halves: Any) -> None:
+        squares = [2 * half for half in halves.tolist()]
+        if self.gradients:
+            total = sum(squares[: self.gradients])
+            packed = struct.pack("<Bf", 3 << 3 | 5, math.inf if total > _LARGEST_FLOAT else total)
+            body = wire.field(1, self.layout) + wire.field(2, step) + packed
+            self._recording.sink.record(wire.NORMS, body)
+        not_finite = [i for i, square in enumerate(squares) if not square <= _LARGEST_FLOAT]
+        is_due = self.gradients > 1 and (step <= _EARLY_STEPS or step % self.period == 0)
+        if is_due or not_finite != self._not_finite:
+            self._not_finite = not_finite
+            summary = {"layout": self.layout, "step": step, "phase": Phase.SENT, "squares": squares}
+            self._recording.write(summary=summary)

@@ -1,0 +1,197 @@
+"""Ranks whose collectives match and whose weights do not."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+from training import SIZE, Trainer
+
+from tracediff.analyzer import load
+from tracediff.recorder.format.definitions import Phase, Role
+
+
+def run(job, script, size=2, **options):
+    for rank in job.ranks(size):
+        trainer = Trainer(
+            rank, **{k: v(rank.rank) if callable(v) else v for k, v in options.items()}
+        )
+        script(trainer, rank.rank)
+        trainer.end()
+    return job.report()
+
+
+def test_agree_says_what_was_compared(job):
+    report = run(job, lambda trainer, rank: trainer.train(9))
+    assert (report.verdict, report.compared, report.warnings) == (
+        "agree",
+        ("collectives", "weights", "inputs"),
+        (),
+    )
+    assert "collectives and weights, up to step 9." in report.summary
+
+
+def test_agree_says_that_older_traces_hold_no_values(job):
+    job.healthy()
+    assert job.report().compared == ("collectives",)
+    assert "Values were not compared" in job.report().summary
+
+
+def test_ranks_that_count_steps_differently_are_not_compared(job):
+    def script(trainer, rank):
+        trainer.steps = rank
+        trainer.train(4)
+
+    report = run(job, script)
+    assert (report.verdict, "weights" in report.compared) == ("agree", False)
+    assert "never summarised their weights at the same point" in report.summary
+
+
+def test_a_write_on_one_rank_is_named_with_its_line_and_step(job):
+    def script(trainer, rank):
+        trainer.train(3)
+        if rank == 2:
+            trainer.assign(16)
+        trainer.train(3)
+
+    (finding,) = run(job, script, 4).findings
+    assert (finding.kind, finding.culprit_ranks, finding.variables) == (
+        "weights_differ",
+        (2,),
+        ("kernel",),
+    )
+    assert finding.summary.endswith("from before step 4: only rank 2 wrote to it, at train.py:16.")
+
+
+def test_a_write_on_every_rank_with_values_of_its_own(job):
+    def script(trainer, rank):
+        trainer.train(2)
+        trainer.assign(16, value=rank)
+        trainer.train(2)
+
+    (finding,) = run(job, script).findings
+    assert finding.summary.endswith(
+        "step 3: the replicas were given different values at train.py:16."
+    )
+
+
+def test_a_learning_rate_set_on_one_rank_is_the_cause_of_the_drift(job):
+    def script(trainer, rank):
+        trainer.train(2)
+        if rank == 0:
+            trainer.assign(30, "rate")
+        trainer.train(3, update=0.01 * (2 - rank))
+
+    (finding,) = run(job, script, rate=Role.STATE).findings
+    assert "rate differs" in finding.summary and "train.py:30" in finding.summary
+    assert finding.variables == ("rate", "kernel")
+
+
+@pytest.mark.parametrize(
+    ("strides", "step", "when"),
+    [((1, 1), 6, "since step 6"), ((1, 4), None, "since one of steps 5 to 8")],
+)
+def test_drift_is_dated_as_closely_as_the_slower_rank_looked(job, strides, step, when):
+    def script(trainer, rank):
+        trainer.train(5)
+        trainer.train(11, update=0.01 + 0.001 * rank)
+
+    (finding,) = run(job, script, stride=strides.__getitem__).findings
+    assert (finding.step, finding.culprit_ranks) == (step, ())
+    assert when in finding.summary and "apply it differently" in finding.summary
+
+
+def test_one_change_in_one_variable_on_one_rank_points_at_hardware(job):
+    def script(trainer, rank):
+        trainer.train(5)
+        trainer.weights["bias"][7] += 4.0 * (rank == 1)
+        trainer.train(5)
+
+    (finding,) = run(job, script, 3).findings
+    assert (finding.step, finding.culprit_ranks, "hardware" in finding.summary) == (6, (1,), True)
+
+
+def test_a_gradient_that_is_never_reduced(job):
+    (finding,) = run(job, lambda t, rank: t.train(4, update=0.01 * rank), reduces=False).findings
+    assert (finding.step, "never reduced" in finding.summary) == (1, True)
+
+
+@pytest.mark.parametrize(("share", "verdict"), [(1e-6, "agree"), (1e-4, "diverged")])
+def test_rounding_is_no_drift(job, share, verdict):
+    def script(trainer, rank):
+        trainer.train(2)
+        trainer.weights["kernel"] *= 1 + share * np.random.default_rng(rank).normal(size=SIZE)
+        trainer.train(2)
+
+    assert run(job, script).verdict == verdict
+
+
+def test_state_that_differs_by_design_is_no_finding(job):
+    def script(trainer, rank):
+        trainer.assign(12, "seen", rank)
+        trainer.train(6)
+
+    report = run(job, script, seen=Role.STATE)
+    assert (report.verdict, report.notes) == ("agree", ())
+
+
+def test_local_sgd_is_a_note_even_if_it_ends_between_two_averagings(job):
+    def script(trainer, rank):
+        trainer.train(3, update=0.01 * rank)
+        trainer.assign(20)
+        trainer.check(Phase.BEFORE)
+        trainer.train(2, update=0.01 * rank)
+
+    report = run(job, script, reduces=False)
+    assert report.verdict == "agree" and "local SGD" in report.notes[0]
+
+
+@pytest.mark.parametrize(("evaluates", "verdict"), [(False, "agree"), (True, "diverged")])
+def test_the_chief_may_load_other_weights_once_no_collective_follows(job, evaluates, verdict):
+    def script(trainer, rank):
+        trainer.train(3)
+        if rank == 0:
+            trainer.assign(40)
+        if evaluates:
+            trainer.rank.reduce(41)
+
+    report = run(job, script)
+    assert report.verdict == verdict and "train.py:40" in repr(report)
+
+
+@pytest.mark.parametrize(("is_shared", "kinds"), [(True, []), (False, ["restore_on_some_ranks"])])
+def test_a_restore_on_one_rank_is_judged_by_the_weights(job, is_shared, kinds):
+    def script(trainer, rank):
+        trainer.rank.restore(7, "abc" * (rank == 0))
+        if is_shared or rank == 0:
+            trainer.assign(8)
+        trainer.train(3)
+
+    assert [finding.kind for finding in run(job, script).findings] == kinds
+
+
+def test_drift_leads_a_later_failure(job):
+    for rank in job.ranks(2):
+        Trainer(rank).train(3, update=0.01 * rank.rank)
+        if rank.rank:
+            rank.error("KeyError", "label", at=50)
+        rank.exit()
+    assert [finding.kind for finding in job.report().findings][:1] == ["weights_differ"]
+    assert "KeyError" in repr(job.report())
+
+
+def test_the_numbers_are_there_to_use(job, tracediff):
+    run(job, lambda trainer, rank: trainer.train(2, sent=3.0))
+    frame = load(job.folder).values()
+    kernel = frame[(frame["rank"] == 1) & (frame.variable == "kernel") & (frame.step == 2)]
+    norms = dict(zip(kernel.when, kernel.norm, strict=True))
+    after = np.linalg.norm(np.linspace(1, 2, SIZE) - 0.02)
+    assert norms == pytest.approx({"during": 3.0, "after": after, "end": after})
+    trace = job.folder / "rank1.pb"
+    listed = tracediff("show", trace, "--values", "--json").stdout.splitlines()
+    as_csv = list(csv.DictReader(io.StringIO(tracediff("show", trace, "--values", "--csv").stdout)))
+    assert len(listed) == len(as_csv) == (frame["rank"] == 1).sum()
+    totals = [row["norm"] for row in map(json.loads, listed) if row["kind"] == "gradients"]
+    assert totals == pytest.approx([18**0.5] * 2)
+    assert "all gradients" in tracediff("show", trace, "--values").stdout
