@@ -80,7 +80,10 @@ class _Found:
     def _follow_start_up(self, name: str, message: Message, found: list[Explanation]) -> None:
         writer, text = (name, message.first.source), message.lines[0]
         if found and found[0].known is STILL_JOINING:
-            self._joining[writer] = message, found[0]
+            earlier = self._joining.get(writer)
+            names_tasks = found[0].text != STILL_JOINING.cause
+            if not earlier or names_tasks or earlier[1].text == STILL_JOINING.cause:
+                self._joining[writer] = message, found[0]
         if writer in self._joining:
             self._all_joined |= bool(_ALL_JOINED.search(text))
             is_the_jobs = not message.first.level and not text.startswith(("Traceback", "Keyboard"))
@@ -90,15 +93,13 @@ class _Found:
 
     def _add(self, name: str, message: Message, new: Explanation) -> None:
         kind = self._by_kind.setdefault(new.known, {})
-        words = new.quote.removeprefix(f"{message.error_type}: ")
-        key = new.text if new.known else _NUMBERS.sub("0", words[:100])
+        key = new.text if new.known else _gist(message)
         if key not in kind and len(kind) >= _MOST_OF_A_KIND:
             return
         entry = kind.setdefault(key, new)
         if new.moment and (not entry.moment or _is_before(new.moment, entry.moment)):
             entry.moment, entry.where = new.moment, new.where
-            entry.quote = new.quote if new.known or len(words) > len(entry.quote) else entry.quote
-        elif not new.known and len(new.quote) > len(entry.quote) and message.error_type:
+        if not new.known and message.error_type and len(new.quote) > len(entry.quote):
             entry.quote = new.quote  # the exception has the advice that a logged line lacks
         entry.count += message.first.repeats
         entry.sources.update(filter(None, [message.first.source]))
@@ -132,6 +133,11 @@ def _explanations(name: str, message: Message) -> Iterator[Explanation]:
         yield Explanation(
             known, known.sort, known.describe(match), _quote(match), where, line.moment
         )
+
+
+def _gist(message: Message) -> str:
+    """The same for an error as it is logged and as it is raised, whatever its numbers."""
+    return _NUMBERS.sub("0", next(iter(boilerplate.strip(message.text)), message.error_type))
 
 
 def _may_be_known(text: str) -> bool:

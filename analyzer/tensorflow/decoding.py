@@ -70,10 +70,6 @@ def unknown_host(found: re.Match[str]) -> str:
     return f"{found[1]} could not be looked up."
 
 
-def still_absent(found: re.Match[str]) -> str:
-    return f"{found[1]} of {found[2]} tasks had yet to connect."
-
-
 def absent_tasks(found: re.Match[str]) -> str:
     return f"It waited for {_tasks(found[1])}."
 

@@ -30,9 +30,7 @@ END_OF_EPOCH = KnownError(
     Symptom.RELAYED,
     Sort.HARMLESS,
     "BaseCollectiveExecutor::StartAbort Out of range: End of sequence",
-    (
-        r"(?:StartAbort|aborting with status:|start aborting|OP_REQUIRES failed).{0,120}End of sequence",
-    ),
+    (r"(?:StartAbort|aborting with status|start aborting|OP_REQUIRES).{0,140}End of sequence",),
     "TensorFlow logs this at the normal end of an epoch. If the job went on, ignore it.",
     "only if the job hung or failed right here: one worker's data ran out before the others'. "
     "Repeat the dataset and fix the number of steps.",

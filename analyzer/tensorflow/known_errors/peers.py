@@ -1,7 +1,7 @@
 """Errors that one task gets because of another: restarts, timeouts, lost contact and aborts."""
 
 from .. import decoding
-from .entry import NUMBER, TASK, KnownError, Sort, Symptom
+from .entry import TASK, KnownError, Sort, Symptom
 
 _FIND_THE_FIRST = "read the end of the log of the worker that stopped first."
 _START_ALL = (
@@ -75,7 +75,8 @@ STILL_JOINING = KnownError(
     Sort.CONSEQUENCE,
     "Waiting for the cluster, timeout = inf",
     (
-        rf"Waiting for {NUMBER}/{NUMBER} tasks to connect",
+        rf"Example stragglers:\s+((?:{TASK}\s*)+)",
+        r"Waiting for \d+/\d+ tasks to connect",
         "Waiting for the cluster, timeout",
         "Started server with target: grpc",
         "Initialize GrpcChannelCache for job",
@@ -85,7 +86,7 @@ STILL_JOINING = KnownError(
     "The strategy's constructor waits until it can reach every task. If the job hangs here, one "
     "has not started or can't be reached. A parameter server's log ends like this too.",
     _START_ALL,
-    decoding.still_absent,
+    decoding.absent_tasks,
 )
 COLLECTIVE_TIMEOUT = KnownError(
     "A collective timed out",

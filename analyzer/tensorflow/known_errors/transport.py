@@ -51,16 +51,24 @@ ENTRIES = (
         "give each process its own GPUs with CUDA_VISIBLE_DEVICES, or choose RING.",
     ),
     _nccl(
+        "NCCL could not use InfiniBand",
+        "NCCL WARN Call to ibv_create_qp failed",
+        (r"NCCL WARN.{0,60}(?:Call to ibv_\w+|[Gg]ot completion .{0,80}error)",),
+        "At start-up, the process usually may not lock enough memory, a limit that containers and "
+        "schedulers set. Later on, a link or the worker at its other end has failed.",
+        "raise the limit with `ulimit -l unlimited` or --ulimit memlock=-1. NCCL_IB_DISABLE=1 "
+        "rules InfiniBand out.",
+    ),
+    _nccl(
         "NCCL could not use the network",
         "NCCL WARN socketStartConnect: Connect to 172.17.0.1<40123> failed : No route to host",
         (
             r"NCCL WARN.{0,60}(?:[Cc]onnect to \S+ failed|no socket interface found)",
-            r"NCCL WARN.{0,60}(?:Call to (?:connect|ibv_\w+) |[Gg]ot completion .{0,80}error)",
+            r"NCCL WARN.{0,60}Call to connect ",
         ),
         "NCCL opens connections of its own, on any port, and may pick an interface that the other "
         "machines can't reach.",
-        "set NCCL_SOCKET_IFNAME to the right interface, and open all ports between the workers. "
-        "NCCL_IB_DISABLE=1 rules InfiniBand out.",
+        "set NCCL_SOCKET_IFNAME to the right interface, and open all ports between the workers.",
     ),
     KnownError(
         "NCCL's connection to another worker closed",
@@ -126,12 +134,15 @@ ENTRIES = (
         (
             "exceeded maximum protobuf size",
             r"exceeds maximum protobuf size of \dGB",
+            r"Error parsing message with type 'tensorflow\.(?:Meta)?GraphDef'",
+            r"GraphDef cannot be larger than",
             "Cannot create a tensor proto whose content is larger than",
             r"Cannot encode a Tensor that exceeds the \dGB",
         ),
-        "A strategy serializes the dataset to copy it, with any arrays that it was made from. A "
-        "parameter server sends each variable as one message.",
-        "read the data from files, or build it in strategy.distribute_datasets_from_function. "
+        "A graph holds its constants once for each replica, and a dataset holds the arrays that "
+        "it was made from. A parameter server sends each variable as one message. A damaged "
+        "model file fails to parse in the same words.",
+        "keep large arrays out of the graph: read them from files, or hold them in variables. "
         "Split large variables with a variable_partitioner.",
     ),
     KnownError(

@@ -139,6 +139,15 @@ ENTRIES = (
         "create the loss with reduction NONE, and pass its result to tf.nn.compute_average_loss.",
     ),
     KnownError(
+        "An optimization of the graph was skipped, which is harmless",
+        Symptom.LOCAL,
+        Sort.HARMLESS,
+        "ScopedAllocatorOptimizer: Aborted: Complete shape not known for Adam/allreduce",
+        ("Complete shape not known for", "Ignoring multi-device function optimization failure"),
+        "TensorFlow runs the graph as it is, with the same results. Small all-reduces may be left "
+        "unmerged, which can be slower.",
+    ),
+    KnownError(
         "An op could not be placed; this is not a collective mismatch",
         Symptom.LOCAL,
         Sort.OTHER_FAILURE,

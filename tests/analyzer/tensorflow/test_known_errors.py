@@ -1,0 +1,72 @@
+import dataclasses
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tracediff.analyzer import load
+from tracediff.analyzer.tensorflow import errors, known_errors
+from tracediff.analyzer.tensorflow.known_errors import KNOWN_ERRORS, Symptom
+
+ROOT = Path(__file__).parents[3]
+RECORDED = load(ROOT / "sample_traces" / "local_error").traces[1].errors[0]
+ABORTED = "Collective ops is aborted by: "
+FROM_TASK_1 = "Error reported from /job:worker/task:1: "
+CUDA = "NCCL: unhandled cuda error. Set NCCL_DEBUG=WARN for detail."
+
+
+def raised(message, type="InternalError"):
+    return dataclasses.replace(RECORDED, type=type, message=message, stack=())
+
+
+@pytest.mark.parametrize("known", KNOWN_ERRORS, ids=lambda known: known.title)
+def test_each_example_leads_to_its_own_cause_and_fix_in_a_log_and_in_a_trace(tracediff, known):
+    text = " ".join(tracediff("explain", input=known.example).stdout.split())
+    assert text.startswith(known.title) and known.cause in text and known.help in text
+    if known not in (*known_errors.RELAYS, known_errors.STILL_JOINING):
+        meaning = errors.explain(raised(f"{ABORTED}\n{known.example}\n [Op:CollectiveReduceV2]"))
+        assert meaning.known is known
+
+
+def test_the_manual_lists_the_catalogue():
+    script = runpy.run_path(str(ROOT / "scripts" / "list_errors.py"))
+    assert script["PAGE"].read_text() == script["page"](), "run scripts/list_errors.py"
+
+
+@pytest.mark.parametrize(
+    ("message", "symptom"),
+    [
+        (CUDA, Symptom.LOCAL),
+        (ABORTED + CUDA, Symptom.LOCAL),
+        (ABORTED + FROM_TASK_1 + CUDA, Symptom.RELAYED),
+        (ABORTED + "Collective has timed out during execution.", Symptom.TIMEOUT),
+        (ABORTED + "Socket closed", Symptom.PEER_LOST),
+        ("reading gs://bucket/rows: Socket closed", Symptom.LOCAL),
+    ],
+)
+def test_whose_error_it_is(message, symptom):
+    assert errors.classify(raised(message)) == symptom
+
+
+@pytest.mark.parametrize(
+    ("type", "message"),
+    [
+        ("KeyError", "'evaluator'"),
+        ("OSError", "[Errno 98] Address already in use"),
+        ("ConnectionResetError", "[Errno 104] Connection reset by peer"),
+        ("InternalError", ABORTED + "something new"),
+    ],
+)
+def test_an_error_that_only_sounds_familiar_gets_no_guess(type, message):
+    assert errors.explain(raised(message, type)) is None
+
+
+def test_an_unknown_error_keeps_its_advice_and_loses_its_wrapping():
+    message = (
+        f"2 root error(s) found.\n  (0) INTERNAL:  {ABORTED}{FROM_TASK_1}It broke.\nTry this.\n"
+        "Additional GRPC error information from remote target /job:worker/replica:0/task:0:\n"
+        ':{"created":"@1"}\nThe error could be from a previous operation. Restart your program.\n'
+        "\t [[{{node a}}]]\n  (1) INTERNAL:  It broke.\n0 successful operations.\n"
+        "0 derived errors ignored. [Op:__inference_step_9]"
+    )
+    assert errors.whole_text(raised(message)) == "It broke. Try this."
