@@ -18,6 +18,7 @@ _SETTINGS = (
     "TF_XLA_FLAGS",
     "TRACEDIFF_MAX_MB",
     "TRACEDIFF_STALL_SECONDS",
+    "TRACEDIFF_VALUES",
 )
 _JOB_IDS = ("TRACEDIFF_JOB_ID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "RAY_JOB_ID")
 _PACKAGES = ("tensorflow", "keras", "tf_keras", "numpy", "google.protobuf")
