@@ -11,9 +11,10 @@ from . import terminal
 @click.argument("paths", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @click.option("--verbose", "-v", is_flag=True, help="Every rank and call site.")
-def command(paths: tuple[str, ...], as_json: bool, verbose: bool) -> None:
+@terminal.attempt_option
+def command(paths: tuple[str, ...], as_json: bool, verbose: bool, attempt: int | None) -> None:
     """Show step time, slow ranks, and waiting and bytes by rank and call site."""
-    report = terminal.load_run(paths).speed()
+    report = terminal.load_run(paths, attempt).speed()
     if as_json:
         click.echo(json.dumps(report.to_dict(), indent=2))
     else:

@@ -37,7 +37,7 @@ class Catalog:
         self._tokens: dict[Hashable, int] = {}
         self._devices: dict[str, int] = {}
         self._rows: list[tuple[int, int, int, int, int, int]] = []
-        self._table: Array = np.zeros((0, 6), np.int64)
+        self._table: Array = np.zeros((0, 7), np.int64)
         self._arrays: dict[tuple[str, int, int], Array] = {}
 
     def share(self, value: T) -> T:
@@ -68,7 +68,8 @@ class Catalog:
             )
             a, b, c, d = map(self._token, parts)
             device = self._devices.setdefault(site.device, len(self._devices))
-            self._rows.append((a, b, c, d, device, site.item_bytes))
+            creates = site.label.purpose == "create"
+            self._rows.append((a, b, c, d, device, site.item_bytes, creates))
             self._origin_ids[key] = len(self.origins)
             self.origins.append(Origin(site, function, stack, place))
         return self._origin_ids[key]
@@ -82,7 +83,7 @@ class Catalog:
 
     def creations(self) -> Array:
         """For each origin id, whether it is the broadcast that creates a variable."""
-        return np.array([origin.label.purpose == "create" for origin in self.origins], bool)
+        return self._column(6).astype(bool)
 
     # Each of these maps origin ids to numbers that are equal where the thing named is.
     # All but `devices` can be compared with another catalog's.

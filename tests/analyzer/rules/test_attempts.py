@@ -131,6 +131,8 @@ def test_every_command_that_reads_a_job_takes_an_attempt(job, tracediff, tmp_pat
     assert len(tracediff("show", job.folder, "--attempt", 1, "--json").stdout.splitlines()) == 2
     tracediff("export", job.folder, "--attempt", 1, "-o", tmp_path / "timeline.json")
     assert "MAX" in (tmp_path / "timeline.json").read_text()
+    first, latest = (tracediff("speed", job.folder, "--attempt", n, "--json") for n in (1, 2))
+    assert first.stdout != latest.stdout == tracediff("speed", job.folder, "--json").stdout
     refused = tracediff(job.folder, "--attempt", 3)
     assert (
         refused.exit_code == 2
