@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from ..analyzer import InputError, Report, Verdict, wording
 from ..analyzer.live import Follower
 from . import logs
@@ -108,15 +110,22 @@ def _reasons_to_stop(
         yield Reason.PROBLEM, _SETTLING_SECONDS
     # Without the C probe, a worker that waits to join can record no stall.
     is_joining = follower.run is not None and any(t.is_joining for t in follower.run.traces)
-    if findings or has_crashed or is_joining:
+    if findings or has_crashed or is_joining or _lingers(follower):
         yield Reason.TROUBLE, plan.timeout
     if None not in ranks:
         yield Reason.EVALUATOR, _SETTLING_SECONDS if has_crashed else plan.timeout
 
 
+def _lingers(follower: Follower) -> bool:
+    """Without the C probe, a worker that hangs late in its shutdown can record nothing."""
+    traces = follower.run.traces if follower.run else ()
+    ended = [t.process for t in traces if t.exit and t.shutdowns and t.process.probe != "c"]
+    return any(psutil.pid_exists(process.pid) for process in ended)
+
+
 def _bad_exits(statuses: Statuses, folder: Path, report: Report | None) -> Iterator[str]:
     """Those that the traces do not account for, such as a wrapper's own."""
-    explained = ("failed", "killed", "aborted")
+    explained = ("failed", "killed", "aborted", "preempted")
     known = {rank.rank for rank in report.ranks if rank.state in explained} if report else set()
     alike: dict[tuple[int, str], list[Task]] = {}
     for task, status in statuses.items():
@@ -149,6 +158,8 @@ def _with_ending(report: Report, plan: Plan, reason: Reason | None, exits: list[
     notes = list(exits)
     if reason == Reason.TIME_LIMIT:
         notes.insert(0, f"The job was stopped at its time limit of {plan.time_limit:g} s.")
+    if reason == Reason.TROUBLE and report.verdict == Verdict.AGREE and not notes:
+        notes.append("A worker's program had ended, but its process hung at exit.")
     if report.verdict.exit_status != 1 and notes:
         what = "ran out of time" if reason == Reason.TIME_LIMIT else "did not end well"
         headline = f"Can't tell: nothing wrong in the traces, but the job {what}"

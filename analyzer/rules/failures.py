@@ -91,14 +91,14 @@ def any_failure(evidence: Evidence) -> Iterator[Finding]:
     traces = [trace for trace, _ in mismatched or aborted]
     # Later errors may only be about the ranks that the first brought down.
     _, error = min(mismatched or aborted, key=lambda p: evidence.clocks.at(p[0], p[1].time_us))
-    meaning = errors.explain(error)
+    meaning, fix = errors.explain(error), _known_fix(error)
     lost = () if mismatched else _lost_unseen(evidence, aborted)
     if mismatched:
         kind, headline = UNSEEN_MISMATCH, "TensorFlow reported a mismatch"
         summary = (
             f"{who(traces)} failed with a mismatch that is not among the recorded collectives."
         )
-        fix = f"{UNSEEN_MISMATCH.help} {wording.sentence(_known_fix(error) or '')}".strip()
+        fix = f"{UNSEEN_MISMATCH.help} {wording.sentence(fix or '')}".strip()
     elif lost:
         kind, headline = PEER_LOST, f"contact with {wording.ranks(lost)} was lost"
         summary = (
@@ -110,10 +110,10 @@ def any_failure(evidence: Evidence) -> Iterator[Finding]:
             "or the network. If it exited normally, it ran fewer collectives than its peers."
         )
     elif errors.classify(error) == Symptom.PEER_LOST:
-        kind, headline, fix = PEER_LOST, "A worker was lost", _known_fix(error)
+        kind, headline = PEER_LOST, "A worker was lost"
         summary = f"{who(traces)} lost contact with a peer, and these traces do not show why."
     else:
-        kind, fix = PEER_LOST, _known_fix(error)
+        kind = PEER_LOST
         headline = meaning.known.title if meaning else "The collectives were aborted"
         summary = (
             f"{who(traces)} failed with {error.type}, which no rank's trace shows the start of."

@@ -122,7 +122,7 @@ def _state(evidence: Evidence, trace: Trace) -> str:
     if endings.exit_hang(trace):
         return "waiting"
     if trace.has_ended:
-        return "exited"
+        return "preempted" if evidence.was_preempted else "exited"
     if trace.stops_early:
         return "incomplete"
     return "waiting" if trace.is_joining or len(trace.instances.unfinished) else "running"

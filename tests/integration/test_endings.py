@@ -31,7 +31,10 @@ def test_a_timeout_that_fires_before_any_stall_has_the_late_line(tmp_path):
     assert finding.sides[1].stack[-1].source.endswith("# late")
 
 
-def test_run_stops_a_hang_at_exit(tmp_path):
+@pytest.mark.parametrize(
+    ("probe", "status", "words"), [("c", 1, "train.py:5"), ("python", 3, "hung")]
+)
+def test_run_stops_a_hang_at_exit(tmp_path, probe, status, words):
     (tmp_path / "train.py").write_text(
         "import time\n"
         "from tracediff.recorder import session\n"
@@ -40,6 +43,18 @@ def test_run_stops_a_hang_at_exit(tmp_path):
         "    def __del__(self, sleep=time.sleep): sleep(600)\n"
         "uploader = Uploader()\n"
     )
-    command = [*TRACEDIFF, "run", "--timeout", "1", "--dir", tmp_path, tmp_path / "train.py"]
-    done = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=120)
-    assert done.returncode == 1 and "at exit" in done.stdout and "train.py:5" in done.stdout
+    command = [
+        *TRACEDIFF,
+        "run",
+        "-n",
+        "1",
+        "--timeout",
+        "1",
+        "--dir",
+        tmp_path,
+        tmp_path / "train.py",
+    ]
+    done = subprocess.run(
+        command, env=environment(TRACEDIFF_PROBE=probe), capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode == status and "at exit" in done.stdout and words in done.stdout

@@ -163,6 +163,7 @@ def test_a_preemption_that_saved_is_no_failure(job, ending):
         "agree",
         "The job was preempted, and saved a checkpoint",
     )
+    assert [rank.state for rank in report.ranks] == ["preempted"] * 2
     assert report.summary.startswith("The notice came to rank 1. The job saved to /disk0/ckpt-3 ")
 
 
