@@ -36,7 +36,7 @@ class Catalog:
         self._origin_ids: dict[tuple[int, int, str], int] = {}
         self._tokens: dict[Hashable, int] = {}
         self._devices: dict[str, int] = {}
-        self._rows: list[tuple[int, int, int, int, int, int]] = []
+        self._rows: list[tuple[int, ...]] = []
         self._table: Array = np.zeros((0, 7), np.int64)
         self._arrays: dict[tuple[str, int, int], Array] = {}
 
