@@ -146,7 +146,9 @@ class Trace:
 
     @property
     def cluster(self) -> Cluster:
-        return self.strategy.cluster if self.strategy else self.process.cluster
+        if self.strategy and (self.strategy.cluster.jobs or self.process.cluster.trains):
+            return self.strategy.cluster
+        return self.process.cluster  # an evaluator stays one under a strategy of its own
 
     @functools.cached_property
     def rank(self) -> int:

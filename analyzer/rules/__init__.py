@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ..analysis.evidence import Evidence
+from ..analysis.tasks import has_parameter_servers
 from ..model.job import Job
 from ..report import Attempt, Finding, Report
 from . import (
@@ -23,6 +24,7 @@ from . import (
     stalls,
     strategies,
     summaries,
+    tasks,
     timeouts,
     weights,
 )
@@ -51,12 +53,15 @@ CAUSES: tuple[Rule, ...] = (
     stalls.unanswered_wait,
     failures.any_failure,
 )
+# A job with parameter servers runs no collective, so these stand in for all the lists of findings.
+SERVED_CAUSES: tuple[Rule, ...] = (tasks.task_died, tasks.coordinator_stalled)
 # Harmless alone, but the first cause of some of the above. These go to the front of the chain.
 DEEPER_CAUSES: tuple[FollowUp, ...] = (
     cluster.options_behind,
     restarts.restart_behind,
     weights.weights_behind,
     gradients.non_finite_behind,
+    tasks.evaluator_behind,
 )
 # Problems of their own, listed after the chain.
 INDEPENDENT: tuple[FollowUp, ...] = (
@@ -64,6 +69,7 @@ INDEPENDENT: tuple[FollowUp, ...] = (
     restarts.restart_after,
     exits.hang_at_exit,
     weights.weights_before_a_mismatch,
+    tasks.evaluator_failed,
 )
 # Worth fixing, but perhaps intended. They leave the verdict alone.
 WARNINGS: tuple[FollowUp, ...] = (
@@ -113,6 +119,8 @@ def _diagnose_alone(job: Job) -> Report:
     findings = diagnosis.findings
     gaps = notes.gaps(evidence, has_findings=bool(findings))
     verdict, headline, summary = summaries.conclusion(evidence, findings, has_gaps=bool(gaps))
+    if not findings and has_parameter_servers(job):
+        summary = tasks.without_findings(evidence)
     return Report(
         verdict=verdict,
         headline=headline,
@@ -129,7 +137,13 @@ def apply_rules(evidence: Evidence) -> Diagnosis:
     def follow_up(rules: Sequence[FollowUp], known: Sequence[Finding]) -> tuple[Finding, ...]:
         return tuple(finding for rule in rules for finding in rule(evidence, known))
 
-    chain = next(filter(None, (tuple(rule(evidence)) for rule in CAUSES)), ())
+    def first_of(rules: Sequence[Rule]) -> tuple[Finding, ...]:
+        return next(filter(None, (tuple(rule(evidence)) for rule in rules)), ())
+
+    if has_parameter_servers(evidence.job):
+        chain = first_of(SERVED_CAUSES)
+        return Diagnosis(chain, tuple(tasks.evaluator_failed(evidence, chain)), ())
+    chain = first_of(CAUSES)
     chain = follow_up(DEEPER_CAUSES, chain) + chain
     for add_to in CONTEXT if chain else ():
         chain = (add_to(evidence, chain[0]), *chain[1:])

@@ -1,0 +1,120 @@
+import pytest
+from builder import cluster, line
+
+from tracediff.recorder.format.cluster import Cluster
+from tracediff.recorder.format.definitions import Frame, Owner
+
+JOBS = (("chief", ("c:1",)), ("ps", ("p:1",)), ("worker", ("w:1",)))
+COORDINATOR = "tensorflow/python/distribute/coordinator/cluster_coordinator.py"
+JOINING = [line(30), Frame(COORDINATOR, 1, "join", "", Owner.FRAMEWORK)]
+PS_LOST = (
+    "failed to connect to all addresses\nAdditional GRPC error information from remote target "
+    "/job:ps/replica:0/task:0 while calling /tensorflow.eager.EagerService/Enqueue:\n"
+    ":UNAVAILABLE: failed to connect"
+)
+
+
+def evaluator_of(job):
+    job.healthy()
+    return job.rank(cluster(2)._replace(task_type="evaluator"), join=False)
+
+
+def test_an_evaluator_that_is_not_in_its_cluster_fails_a_job_whose_workers_agree(job):
+    evaluator = evaluator_of(job)
+    evaluator.strategy(ready=False)
+    evaluator.error("KeyError", "'evaluator'", at=3)
+    evaluator.exit()
+    finding = job.finding()
+    assert (finding.kind, finding.culprit_ranks) == ("evaluator_failed", ())
+    assert finding.summary == "Task evaluator:0 raised KeyError at train.py:3."
+    assert "has no evaluator job" in finding.details[0]
+
+
+def test_an_evaluator_with_a_strategy_of_its_own_is_still_the_evaluator(job):
+    evaluator = evaluator_of(job)
+    evaluator.strategy(name="MirroredStrategy", cluster=Cluster().message())
+    evaluator.exit(signal=11)
+    assert job.finding().summary == "Task evaluator:0 was ended by SIGSEGV."
+
+
+@pytest.mark.parametrize("ending", [None, {}, {"signal": 15}])
+def test_an_evaluator_that_runs_on_or_is_stopped_is_no_finding(job, ending):
+    evaluator = evaluator_of(job)
+    if ending is not None:
+        evaluator.exit(**ending)
+    assert job.report().verdict == "agree"
+
+
+@pytest.fixture
+def tasks(job):
+    started = [job.rank(Cluster(JOBS, role, 0), join=False) for role in ("chief", "worker", "ps")]
+    for task, name in zip(started, ("ParameterServerStrategy", "Server", "Server"), strict=True):
+        task.recording.blind_spot("the traffic to and from parameter servers")
+        task.strategy(name=name, ready=False)
+        task.recording.write(strategy_ready={})
+    return started
+
+
+@pytest.mark.parametrize(
+    ("ending", "how"),
+    [({"status": 9}, "exited with status 9"), (None, "stopped without a word"), ({}, "needed it")],
+)
+def test_the_parameter_server_that_died_is_named_and_not_the_coordinator(job, tasks, ending, how):
+    chief, worker, server = tasks
+    if ending is not None:
+        server.exit(**ending)
+    chief.live(5)
+    chief.error("UnavailableError", PS_LOST, at=30)
+    chief.exit()
+    worker.live(20)
+    worker.exit(signal=15)
+    (finding,) = job.report().findings
+    assert finding.headline == "Parameter server ps:0 died first" and how in finding.summary
+    assert [side.task for side in finding.sides] == ["ps:0", "chief:0"]
+
+
+def test_a_parameter_server_with_no_trace_is_named_from_the_coordinators_error(job, tasks):
+    chief, _, server = tasks
+    chief.error("UnavailableError", PS_LOST, at=30)
+    server.path.unlink()
+    assert job.finding().headline == "Contact with task ps:0 was lost"
+
+
+def test_the_coordinators_own_error_leads_though_the_launcher_then_stops_the_rest(job, tasks):
+    chief, *servers = tasks
+    chief.error("ValueError", "bad size", at=30)
+    chief.exit()
+    for server in servers:
+        server.live(1)
+        server.exit(signal=15)
+    (finding,) = job.report().findings
+    assert "coordinator chief:0 raised ValueError at train.py:30" in finding.summary
+
+
+def test_a_job_that_outlived_a_worker_says_that_its_traffic_is_not_compared(job, tasks):
+    chief, worker, server = tasks
+    worker.exit(signal=15)
+    chief.live(10)
+    chief.exit()
+    server.live(11)
+    server.exit(signal=15)
+    report = job.report()
+    assert report.verdict == "inconclusive"
+    assert "not compared" in report.summary and "worker:0 was ended by SIGTERM" in report.summary
+
+
+def test_a_coordinator_is_stalled_until_a_step_finishes(job, tasks):
+    for task in tasks:
+        task.stall(JOINING if task is tasks[0] else 10)
+    assert job.finding().kind == "coordinator_stalled"
+    tasks[0].call(30)
+    assert not job.report().findings
+
+
+def test_a_coordinator_that_waits_for_a_dead_worker_names_it(job, tasks):
+    chief, worker, server = tasks
+    worker.exit(signal=11)
+    chief.stall(JOINING)
+    server.live(60)
+    finding = job.finding()
+    assert (finding.headline, finding.culprit_ranks) == ("Task worker:0 died first", (1,))
