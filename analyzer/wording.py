@@ -10,6 +10,7 @@ from .model.stacks import file_name, own_line
 
 _MOST_RANGES = 8
 _MOST_NAMES = 4
+_LONGEST_VARIABLE = 44
 # C0 and C1 controls, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -75,6 +76,12 @@ def tensor(dtype: str, shape: Sequence[int]) -> str:
 
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def variable(name: str) -> str:
+    """The end of a long path tells variables apart, and its start is the model's name."""
+    start = name.find("/", len(name) - _LONGEST_VARIABLE + 3)
+    return name if len(name) <= _LONGEST_VARIABLE or start < 0 else f"...{name[start:]}"
 
 
 def listing(names: Sequence[str], most: int = _MOST_NAMES) -> str:

@@ -107,9 +107,8 @@ def growth() -> None:
         for _ in range(steps):
             step()
         sizes.append(session.recording().sink.size)
-    print(
-        f"RESULT {(sizes[1] - sizes[0]) / steps:.1f} bytes a step, with TRACEDIFF_VALUES={os.environ['TRACEDIFF_VALUES']}"
-    )
+    setting = f"TRACEDIFF_VALUES={os.environ['TRACEDIFF_VALUES']}"
+    print(f"RESULT {(sizes[1] - sizes[0]) / steps:.1f} bytes a step, with {setting}")
 
 
 def peak_mib() -> float:

@@ -93,6 +93,10 @@ def explain(drift: Drift, differing: Sequence[Track], traces: Sequence[Trace]) -
 
 def _by_a_write(track: Track, onset: Onset) -> Explanation | None:
     writes = _writes(track, onset)
+    # Only a line's first write is recorded. If no gradient moves the variable, a later one did it.
+    if track.entry.role != Role.TRAINED and onset.equal_at and not any(writes.values()):
+        had_held = onset.equal_at.step > track.steps[0]
+        writes = _writes(track, onset._replace(equal_at=None)) if had_held else writes
     if writers := _uneven(writes):
         return Explanation(track, onset, Cause.WRITTEN_ON_SOME, writers)
     # In eager training, the update is a write too. Its line is noted in the first step.

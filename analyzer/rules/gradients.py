@@ -60,7 +60,11 @@ def _sent(source: Source, damage: Damage | None) -> Finding:
     what = "NaN" if spell.is_nan else "an infinity"
     value = spell.entry.name or "an unnamed value"
     if spell.entry.role == Role.GRADIENT:
-        value = f"the gradient of {spell.entry.name}" if spell.entry.name else "a gradient"
+        value = (
+            f"the gradient of {wording.variable(spell.entry.name)}"
+            if spell.entry.name
+            else "a gradient"
+        )
     devices = {own.device for own in source.senders}
     every_device = {layout.device for layout in spell.trace.values.layouts}
     is_one_device = len(senders) == 1 and devices < every_device
@@ -68,7 +72,7 @@ def _sent(source: Source, damage: Damage | None) -> Finding:
     sender = who(senders) + f" ({wording.listing(sorted(devices))})" * is_one_device
     together = " at once" * (len(senders) > 1 and not is_singled_out)
     effect = (
-        f" It reached {wording.listing(damage.variables, 3)}."
+        f" It reached {_names(damage.variables)}."
         if damage
         else " The job stopped before it reached a weight."
     )
@@ -93,7 +97,7 @@ def _sent(source: Source, damage: Damage | None) -> Finding:
     )
     called = gradients.step_stack(spell.trace, source.step)
     stack = spell.entry.stack if spell.entry.stack[:1] == called[:1] else called + spell.entry.stack
-    label = wording.listing(source.members) or None
+    label = _names(source.members) or None
     sides = [Side(ranks_of(senders), state=f"sent {what}", label=label, stack=stack)]
     sides += [Side(ranks_of(source.innocent), state="sent finite values")] * bool(source.innocent)
     return NON_FINITE.finding(
@@ -120,7 +124,7 @@ def _arose_in_the_update(damage: Damage, evidence: Evidence) -> Finding:
         if t not in damage.traces and any(s.step >= last for s in t.values.weights)
     ]
     stack = gradients.step_stack(damage.traces[0], last)
-    names = wording.listing(damage.variables, 3)
+    names = _names(damage.variables)
     return NON_FINITE.finding(
         f"NaN or infinity in the weights, in {when}",
         f"On {who(damage.traces)}, {names} stopped being finite.{sent}",
@@ -130,3 +134,7 @@ def _arose_in_the_update(damage: Damage, evidence: Evidence) -> Finding:
         step=last if first >= last else None,
         variables=damage.variables,
     )
+
+
+def _names(variables: Sequence[str]) -> str:
+    return wording.listing([wording.variable(name) for name in variables], 3)

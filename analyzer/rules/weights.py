@@ -84,7 +84,7 @@ def _weights_differ(evidence: Evidence) -> Iterator[Finding]:
     sides = [_side(camp, found, camps) for camp in camps]
     yield WEIGHTS_DIFFER.finding(
         f"Weights differ between {between}",
-        f"The variable {track.entry.name} differs {when}: {_why(found)}.",
+        f"The variable {wording.variable(track.entry.name)} differs {when}: {_why(found)}.",
         sides,
         _culprits(found, sides, evidence),
         help=_FIXES[found.cause],
@@ -98,7 +98,10 @@ def _weights_differ(evidence: Evidence) -> Iterator[Finding]:
 def _when(found: Explanation) -> tuple[int | None, str]:
     since, before = found.onset.since, found.onset.equal_at
     if found.writers and (before is None or before.phase == Phase.AFTER):
-        return None, f"from before step {max(w.step for w in found.writers.values()) + 1:,}"
+        equal_at = before.step if before else 0
+        written_at = max(write.step for write in found.writers.values())
+        if written_at >= equal_at or equal_at + 1 == since.step:
+            return None, f"from before step {max(written_at, equal_at) + 1:,}"
     if before is None:
         is_start = found.onset.is_first_look and since.phase == Phase.BEFORE
         return (
@@ -136,7 +139,7 @@ def _why(found: Explanation) -> str:
 
 def _side(camp: list[Replica], found: Explanation, camps: list[list[Replica]]) -> Side:
     traces = list(dict.fromkeys(replica.trace for replica in camp))
-    summary, name = camp[0].summary, found.track.entry.name
+    summary, name = camp[0].summary, wording.variable(found.track.entry.name)
     index = [entry.key for entry in summary.layout.entries].index(found.track.entry.key)
     part = f" in part {summary.part + 1} of {summary.layout.parts}" * (summary.layout.parts > 1)
     state = f"norm {summary.norms[index]:.7g}{part}"
@@ -164,7 +167,7 @@ def _culprits(found: Explanation, sides: Sequence[Side], evidence: Evidence) -> 
 
 
 def _names(tracks: Sequence[Track]) -> str:
-    return wording.listing([track.entry.name for track in tracks], 3)
+    return wording.listing([wording.variable(track.entry.name) for track in tracks], 3)
 
 
 def _share(fraction: float) -> str:

@@ -84,5 +84,5 @@ if hasattr(os, "register_at_fork"):
 
 @session.guarded
 def finish(is_exit: bool = False) -> None:
-    if session.is_open() and any(variable.role for variable in variables.shared()):
+    if session.is_open() and variables.in_use():
         current().finish(is_exit)

@@ -121,6 +121,10 @@ def shared() -> list[Watched]:
     return list(_shared)
 
 
+def in_use() -> list[Watched]:
+    return [watched for watched in shared() if watched.role is not None]
+
+
 def _unwrapped(value: Any) -> Any:
     """Never asks for an attribute: a distributed variable may answer by running a collective."""
     own = getattr(value, "__dict__", {})

@@ -67,7 +67,7 @@ class Checker:
         self, moment: Moment, round_number: int, whole: bool, unset: Collection[Watched]
     ) -> int:
         """Returns about how many bytes that adds to the trace. `unset` have no value yet."""
-        self._plan([v for v in variables.shared() if v.role and v not in unset])
+        self._plan([variable for variable in variables.in_use() if variable not in unset])
         in_parts = [group for group in self._groups.values() if group.parts > 1]
         elements = sum(math.prod(v.shape) for group in in_parts for v in group.watched)
         size = 0

@@ -76,6 +76,33 @@ def test_a_write_on_every_rank_with_values_of_its_own(job):
     )
 
 
+def test_a_line_whose_first_write_changed_nothing_is_still_found(job):
+    def script(trainer, rank):
+        for epoch in range(3):
+            if rank == 0:
+                trainer.assign(30, "rate", np.linspace(1, 2, SIZE) / 2**epoch)
+            trainer.train(4, update=0.01 / 2 ** (epoch * (rank == 0)))
+
+    (finding,) = run(job, script, rate=Role.STATE).findings
+    assert finding.summary.endswith(
+        "rate differs from before step 5: only rank 0 wrote to it, at train.py:30."
+    )
+
+
+def test_a_long_name_is_cited_by_its_end_and_kept_whole_in_the_data(job):
+    name = "tf_bert_for_sequence_classification/bert/encoder/layer_0/attention/self/query/kernel"
+
+    def script(trainer, rank):
+        trainer.assign(9, name, rank)
+        trainer.train(1)
+
+    (finding,) = run(job, script, **{name: Role.TRAINED}).findings
+    assert (
+        finding.variables == (name,)
+        and " .../layer_0/attention/self/query/kernel " in finding.summary
+    )
+
+
 def test_a_learning_rate_set_on_one_rank_is_the_cause_of_the_drift(job):
     def script(trainer, rank):
         trainer.train(2)
