@@ -75,7 +75,8 @@ class _Found:
         for entry in found:
             if name_files and not entry.sources and len(self._files[id(entry)]) > 1:
                 entry.sources = self._files[id(entry)]
-        return _first_cause_first(found)
+        best = min((e.sort for e in found if e.known not in RELAYS), default=Sort.HARMLESS)
+        return _first_cause_first([entry for entry in found if not _is_redundant(entry, best)])
 
     def _follow_start_up(self, name: str, message: Message, found: list[Explanation]) -> None:
         writer, text = (name, message.first.source), message.lines[0]
@@ -158,6 +159,13 @@ def _quote(match: re.Match[str]) -> str:
         match.string[match.end() :][:300],
     )
     return " ".join(f"{before[0] if before else ''}{match[0]}{after[0] if after else ''}".split())
+
+
+def _is_redundant(entry: Explanation, best: Sort) -> bool:
+    """Beside another error a bare abort adds nothing, unless it says where to look for a cause."""
+    if entry.known is None or entry.known not in RELAYS or best == Sort.HARMLESS:
+        return False
+    return best < Sort.CONSEQUENCE or entry.text == entry.known.cause
 
 
 def _is_before(a: logs.Moment, b: logs.Moment) -> bool:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 _TEXT_FIELDS = ("textPayload", "log", "message", "msg", "MESSAGE", "@message", "line")
 _TIME_FIELDS = ("timestamp", "time", "@timestamp")
 _SOURCE_FIELDS = ("pod_name", "task_name", "logStreamName", "pod", "container_name", "hostname")
-# An array, or objects that are spread over lines.
-_DOCUMENT = re.compile(r'\s*(?:\[\s*\{\s*|\{\s*\n\s*)"')
+_OPENS = re.compile(r'\s{0,8}(?:\[\s*)?\{\s*"|(?:\[\s*\{?|\{)\s*$')
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _DOCKER_PIECE = 16 * 1024
 _DEEPEST = 4
+_DECODER = json.JSONDecoder(strict=False)
 
 
 class Entry(NamedTuple):
@@ -24,22 +24,19 @@ class Entry(NamedTuple):
 
 
 def entries(lines: Iterable[str]) -> Iterator[Entry]:
-    lines = iter(lines)
-    head = list(itertools.islice(lines, 8))
-    lines = itertools.chain(head, lines)
-    return _of_document("".join(lines)) if _DOCUMENT.match("".join(head)) else _of_lines(lines)
-
-
-def _of_lines(lines: Iterable[str]) -> Iterator[Entry]:
-    begun = ""
-    for number, line in enumerate(lines, 1):
-        found = []
-        if line.startswith("{"):
-            value, _ = _decode(line, 0)
-            found = list(_within(value, number))
-        if not found:
+    """JSON may begin at any line, as after a prompt or a fence that was pasted with it."""
+    begun, numbered = "", enumerate(lines, 1)
+    for number, line in numbered:
+        if not _OPENS.match(line):
             yield Entry(line, number)
-        for entry in found:
+            continue
+        held = [line]
+        if line.rstrip().endswith(("[", "{")) or (line[0] == "[" and line.rstrip()[-1] != "]"):
+            for _, following in numbered:
+                held.append(following)
+                if following.startswith(("]", "}")):
+                    break
+        for entry in _of_document("".join(held), number):
             # Docker cuts a long line into pieces, and only the last ends with a newline.
             if len(entry.text.encode(errors="replace")) == _DOCKER_PIECE and entry.text[-1] != "\n":
                 begun += entry.text
@@ -50,41 +47,41 @@ def _of_lines(lines: Iterable[str]) -> Iterator[Entry]:
         yield Entry(begun, number)
 
 
-def _of_document(text: str) -> Iterator[Entry]:
+def _of_document(text: str, first: int) -> Iterator[Entry]:
     found: list[Entry] = []
     at = 0
-    while (between := _BETWEEN.match(text, at)) and between.end() < len(text):
-        value, at = _decode(text, between.end())
+    while (between := _BETWEEN.match(text, at)) and (at := between.end()) < len(text):
+        value, at = _decode(text, at)
         if value is None:
             break
-        found += _within(value, 0)
-    found = [entry._replace(number=number) for number, entry in enumerate(found, 1)]
+        found += _within(value)
+    found = [entry._replace(number=number) for number, entry in enumerate(found, first)]
     # `gcloud logging read` gives the newest first.
     yield from reversed(found) if found and found[0].time > found[-1].time else found
     # What is cut short, or has no field that we know, is still text.
-    rest = text[at:] if found else text
-    yield from _of_lines(rest.replace("\\n", "\n").splitlines(keepends=True))
+    for number, line in enumerate((text[at:] if found else text).splitlines(), first + len(found)):
+        yield Entry(line.replace("\\n", "\n"), number)
 
 
 def _decode(text: str, start: int) -> tuple[Any, int]:
     try:
-        return json.JSONDecoder(strict=False).raw_decode(text, start)
+        return _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
         return None, start
 
 
-def _within(value: Any, number: int) -> Iterator[Entry]:
+def _within(value: Any) -> Iterator[Entry]:
     """The entry that an object is, or those in its lists."""
     if not isinstance(value, dict):
         return
     if text := _field(value, _TEXT_FIELDS):
         if trace := _field(value, ("exc_info", "exception", "stack_trace")):
             text += f"\n{trace}"
-        yield Entry(text, number, _field(value, _SOURCE_FIELDS), _field(value, _TIME_FIELDS))
+        yield Entry(text, 0, _field(value, _SOURCE_FIELDS), _field(value, _TIME_FIELDS))
         return
     for items in value.values():
         for item in items if isinstance(items, list) else ():
-            yield from _within(item, number)
+            yield from _within(item)
 
 
 def _field(value: dict[str, Any], names: tuple[str, ...]) -> str:

@@ -1,8 +1,8 @@
 """The lines of a log, without what launchers, terminals and log stores put around them."""
 
 import codecs
+import functools
 import io
-import itertools
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -11,7 +11,6 @@ from typing import IO, NamedTuple
 from . import json_logs, sources
 
 _ESCAPES = re.compile(r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|#033)\[[0-9;?]*[A-Za-z]|[\x00\x08\ufeff]")
-_ODD_SPACE = re.compile(r"(?<=\S)(?:[^\S\n]{2,}|[^\S \n])")
 _CLOCK = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(?:[.,](\d+))?(Z|[+-]\d\d:?\d\d)?"
 # Ray, kubectl, Docker Compose, mpirun, srun, and other launchers that name a task.
 _SOURCE = re.compile(
@@ -72,7 +71,7 @@ def _encoding(head: bytes) -> str:
 def _whole_lines(text: IO[str], stream: IO[bytes]) -> Iterable[str]:
     """Where a line has to be cut, or was cut, no part of a word or a number is left."""
     rest = ""
-    for piece in itertools.takewhile(bool, iter(lambda: text.readline(_LONGEST_LINE), None)):
+    while piece := text.readline(_LONGEST_LINE):
         line, rest = rest + piece, ""
         if not line.endswith("\n") and (len(piece) == _LONGEST_LINE or sources.was_cut(stream)):
             line, _, rest = line.rpartition(" ")
@@ -83,7 +82,9 @@ def _whole_lines(text: IO[str], stream: IO[bytes]) -> Iterable[str]:
 
 
 def _parse(text: str, entry: json_logs.Entry, moment: Moment | None) -> Line:
-    text, source, level, repeats = _ESCAPES.sub("", text), entry.source, "", 1
+    source, level, repeats = entry.source, "", 1
+    if "[" in text or not text.isprintable():
+        text = _ESCAPES.sub("", text)
     for _ in range(4):  # launchers nest, and put their stamps before or after the name
         if found := _SOURCE.match(text):
             source = found[found.lastgroup or 0]
@@ -99,14 +100,21 @@ def _parse(text: str, entry: json_logs.Entry, moment: Moment | None) -> Line:
         text = text[header.end() :]
     if "[repeated " in text and (found := _RAY_REPEATS.search(text)):
         text, repeats = text[: found.start()], int(found[1])
-    return Line(_ODD_SPACE.sub(" ", text).rstrip(), entry.number, source, moment, level, repeats)
+    indent = " " * (len(text) - len(text.lstrip()))
+    text = f"{indent}{' '.join(text.split())}".rstrip()
+    return Line(text, entry.number, source, moment, level, repeats)
+
+
+@functools.lru_cache(64)
+def _unix_time(clock: str, zone: str) -> float:
+    zone = zone.replace("Z", "+0000").replace(":", "")
+    return datetime.fromisoformat(f"{clock}{zone[:3]}:{zone[3:]}").timestamp()
 
 
 def _moment(stamp: re.Match[str]) -> Moment | None:
     try:
         if stamp[1]:
-            zone = (stamp[3] or "Z").replace("Z", "+0000").replace(":", "")
-            whole = datetime.fromisoformat(f"{stamp[1]}{zone[:3]}:{zone[3:]}").timestamp()
+            whole = _unix_time(stamp[1], stamp[3] or "Z")
             return Moment("utc" if stamp[3] else "local", whole + float(f"0.{stamp[2] or 0}"))
         hours, minutes, seconds = map(float, stamp["time"].split(":"))
     except ValueError:

@@ -97,13 +97,14 @@ def entries():
         json.dumps(entries()),
         json.dumps(entries()[::-1], indent=2),
         json.dumps({"entries": entries()}),
+        f"$ gcloud logging read\n```json\n{json.dumps(entries(), indent=2)}\n```\n",
         "\n".join(map(json.dumps, entries())),
         "\n".join(
             f"[pod/{e['resource']['labels']['pod_name']}] {e['timestamp']} {e['textPayload']}"
             for e in entries()
         ),
     ],
-    ids=["array", "newest first", "object", "lines", "kubectl"],
+    ids=["array", "newest first", "object", "pasted", "lines", "kubectl"],
 )
 def test_interleaved_workers_are_told_apart_and_the_own_error_leads(explain, log):
     text = explain(a=log)
@@ -152,6 +153,12 @@ def test_what_a_finalizer_or_a_launcher_raises_does_not_lead(explain):
         b=f"{HEARTBEATS}\nThe above exception was the direct cause of this:\n\nRuntimeError: bye\n",
     )
     assert text.startswith("Another worker stopped") and "row 7" not in text and "bye" in text
+
+
+def test_a_bare_abort_is_left_out_beside_its_cause(explain):
+    abort = stamped(1, f"{ABORT} CANCELLED: Cancelled")
+    assert explain(a=abort).startswith("The collectives were aborted")
+    assert "aborted" not in explain(a=abort, b=BYTES)
 
 
 def test_start_up_lines_matter_only_as_a_logs_last_word(explain):
