@@ -121,7 +121,7 @@ def _explanations(name: str, message: Message) -> Iterator[Explanation]:
         )
     if specific:
         return
-    words = " ".join(boilerplate.strip(text))
+    words = " ".join(boilerplate.strip(text)).removeprefix(f"{message.error_type}: ")
     if (is_failure or boilerplate.passes_on(text)) and not (
         found and _SAYS_NOTHING.fullmatch(words)
     ):

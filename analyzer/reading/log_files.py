@@ -85,4 +85,4 @@ def _spooled(name: str, pipe: IO[bytes]) -> sources.File:
     shutil.copyfileobj(pipe, copy)
     size = copy.tell()
     copy.seek(0)
-    return sources.File(name, size, None, True, lambda: io.BufferedReader(copy))  # type: ignore[type-var]
+    return sources.File(name, size, None, True, lambda: io.BufferedReader(copy))

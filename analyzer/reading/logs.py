@@ -12,11 +12,13 @@ from . import json_logs, sources
 
 _ESCAPES = re.compile(r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|#033)\[[0-9;?]*[A-Za-z]|[\x00\x08\ufeff]")
 _CLOCK = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(?:[.,](\d+))?(Z|[+-]\d\d:?\d\d)?"
-# Ray, kubectl, Docker Compose, mpirun, srun, and other launchers that name a task.
+# Ray, kubectl, Docker Compose, mpirun, srun, Vertex AI, and other launchers that name a task.
 _SOURCE = re.compile(
     r"\s*\((?P<ray>[\w:.<>]+ (?:pid|rank)=[^)]*)\) ?|\s*\[(?P<pod>pod/[^\]]+)\] ?"
     r"|(?P<compose>[\w.-]+) +\|(?: |$)|\[(?P<mpi>\d+,\d+)\]<std\w+>: ?| *(?P<srun>\d{1,5}):(?: |$)"
     r"|\[(?P<task>[\w.-]*(?:worker|chief|ps|rank)[ :_-]?\d+)\]:? ?"
+    r"|(?:[A-Z]{4,8}\s+\d{4}-[-+:.TZ\d ]{15,35}\s*)?"
+    r"(?P<vertex>workerpool\d+-\d+|[a-z]+-replica-\d+)(?:\t+| |$)"
 )
 _STORE_STAMP = re.compile(rf"\[?{_CLOCK}\]?(?: std(?:out|err) [FP])?(?: |$)")
 _HEADER = re.compile(
@@ -57,7 +59,7 @@ def lines(stream: IO[bytes]) -> Iterator[Line]:
             for part in entry.text.splitlines() or [""]:
                 yield _parse(part, entry, _moment(stamp) if stamp else None)
     finally:
-        text.detach().detach()  # type: ignore[attr-defined]  # the stream is the caller's to close
+        text.detach().detach()  # the stream is the caller's to close
 
 
 def _encoding(head: bytes) -> str:

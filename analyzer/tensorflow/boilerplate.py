@@ -9,7 +9,7 @@ _STATUS = (
 ).replace("_", "[_ ]")
 _RELAY = (
     r"Collective ops is aborted by:|BaseCollectiveExecutor::StartAbort|Aborting Ring\w+ with"
-    r"|Error reported from /job:\S+"
+    r"|Error reported from /job:\S+|indicates some op in the graph gets an error:"
 )
 _IN_FRONT = re.compile(
     rf"(?:.*?(?:{_RELAY}))?(?:\s*(?:\(\d+\)|(?i:{_STATUS}):|\[_Derived_\]|{_RELAY}"

@@ -53,9 +53,8 @@ def explain(error: Error) -> Meaning | None:
     is_tensorflows = _is_tensorflows(error)
     for known, found in _credible_matches(_as_logged(error)):
         # Keras takes its frames out of a traceback, so its errors look like the user's own.
-        if known not in (*RELAYS, STILL_JOINING) and (
-            is_tensorflows or known.symptom == Symptom.LOCAL
-        ):
+        is_its_own = is_tensorflows or known.symptom == Symptom.LOCAL
+        if is_its_own and known.sort != Sort.HARMLESS and known not in (*RELAYS, STILL_JOINING):
             return Meaning(known, known.describe(found), known.help)
     return None
 
@@ -67,8 +66,10 @@ def known_in(message: str, error_type: str) -> list[tuple[KnownError, re.Match[s
         found = list(_credible_matches(text))
     else:
         found = list(matches(text))
+    found = [pair for pair in found if not (error_type and pair[0].sort == Sort.HARMLESS)]
     # A paste may be wrapped in the middle of a sentence.
-    found = found or list(_credible_matches(" ".join(text.split())))
+    if not found and error_type:
+        found = [p for p in _credible_matches(" ".join(text.split())) if p[0].sort != Sort.HARMLESS]
     by_line = (next(matches(line), None) for line in text.splitlines()[1:])
     causes = [pair for pair in by_line if pair and pair[0].sort < Sort.CONSEQUENCE]
     return list({known: (known, match) for known, match in (*causes, *found[:1])}.values())

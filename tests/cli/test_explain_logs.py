@@ -155,6 +155,22 @@ def test_what_a_finalizer_or_a_launcher_raises_does_not_lead(explain):
     assert text.startswith("Another worker stopped") and "row 7" not in text and "bye" in text
 
 
+@pytest.mark.parametrize(
+    ("prefix", "worker"),
+    [
+        ("ERROR\t2025-01-01 10:00:00 +0000\tworker-replica-2\t\t", "worker-replica-2"),
+        ("ERROR 2025-01-01T10:00:00Z workerpool1-0 ", "workerpool1-0"),
+        (" 3: ", "task 3"),
+        ("[1,3]<stderr>:", "task 1,3"),
+        ("trainer-2  | ", "trainer-2"),
+    ],
+)
+def test_a_launchers_prefix_names_the_worker(explain, prefix, worker):
+    log = 'ValueError: in user code:\n\n  File "k.py", line 4, in f\n    g()\n\n  ValueError: no'
+    text = explain(a="\n".join(prefix + line for line in log.splitlines()))
+    assert f'"ValueError: no" (logs/a:1, from {worker})' in text
+
+
 def test_a_bare_abort_is_left_out_beside_its_cause(explain):
     abort = stamped(1, f"{ABORT} CANCELLED: Cancelled")
     assert explain(a=abort).startswith("The collectives were aborted")

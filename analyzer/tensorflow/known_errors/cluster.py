@@ -192,6 +192,37 @@ ENTRIES = (
         "build one strategy and pass it around. Start a new process for another cluster.",
     ),
     KnownError(
+        "Devices were configured too late",
+        Symptom.LOCAL,
+        Sort.SETUP,
+        "Physical devices cannot be modified after being initialized",
+        ("devices cannot be modified after being initialized",),
+        "Building a strategy, or running any op, fixes the devices and their memory.",
+        "call tf.config first, then build the strategy, and only then make tensors.",
+    ),
+    KnownError(
+        "The strategy was given devices that TensorFlow does not see",
+        Symptom.LOCAL,
+        Sort.SETUP,
+        "Some requested devices in `tf.distribute.Strategy` are not visible to TensorFlow",
+        (r"Some requested devices in `tf\.distribute\.Strategy` are not visible",),
+        "The machine has fewer GPUs, or CUDA_VISIBLE_DEVICES or a missing driver hides them.",
+        "print tf.config.list_physical_devices('GPU'). The visible ones count from 0.",
+    ),
+    KnownError(
+        "The strategy falls back to a slower reduction, which is harmless",
+        Symptom.LOCAL,
+        Sort.HARMLESS,
+        "There are non-GPU devices in `tf.distribute.Strategy`, not using nccl allreduce.",
+        (
+            "not using nccl allreduce",
+            r"Efficient allreduce is not supported for \d+ IndexedSlices",
+            "Collective ops is not configured at program startup",
+        ),
+        "The results are the same. It happens on CPUs, for sparse gradients, and when an op ran "
+        "before a one-process strategy was built.",
+    ),
+    KnownError(
         "MirroredStrategy was given several machines",
         Symptom.LOCAL,
         Sort.SETUP,

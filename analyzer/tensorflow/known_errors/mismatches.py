@@ -81,6 +81,17 @@ ENTRIES = (
         decoding.wrong_gather,
     ),
     KnownError(
+        "Gradients that were merged for one all-reduce changed shape",
+        Symptom.LOCAL,
+        Sort.OTHER_FAILURE,
+        "Upper bound check fail for input 1 from node a to node scoped_allocator_concat_1",
+        ("(?:Upper|Lower) bound check fail for input",),
+        "TensorFlow's scoped allocator lays several tensors out in one buffer, and one of them "
+        "was not where it had planned.",
+        "give every batch one shape, with drop_remainder=True. Or turn it off with "
+        'tf.config.optimizer.set_experimental_options({"scoped_allocator_optimization": False}).',
+    ),
+    KnownError(
         "A broadcast had no sender, or two",
         Symptom.MISMATCH,
         Sort.MISMATCH,

@@ -9,6 +9,7 @@ _START_ALL = (
     "missing. If all run, check that they can reach each other's ports, and that no http_proxy or "
     "https_proxy applies to them."
 )
+_JOINING = r"CoordinationService/(?:RegisterTask|WaitForAllTasks)"
 _PS = r"(/job:ps/replica:\d+/task:\d+)"
 
 RESTARTED_INCARNATION = KnownError(
@@ -60,7 +61,7 @@ NEVER_JOINED = KnownError(
         "Timeout waiting for the cluster",
         "cluster registration failed",
         "agent failed to register with the leader",
-        "/tensorflow.CoordinationService/(?:RegisterTask|WaitForAllTasks)",
+        rf"Deadline Exceeded[\s\S]{{0,300}}{_JOINING}",
         rf"CreateSession still waiting for response from worker: {TASK}",
     ),
     "A job starts only once every task has arrived. One was never started, crashed first, or "
@@ -104,7 +105,39 @@ ENTRIES = (
     RESTARTED_INCARNATION,
     PARAMETER_SERVER_LOST,
     NEVER_JOINED,
+    KnownError(
+        "A connection closed before the cluster had formed",
+        Symptom.PEER_LOST,
+        Sort.CONSEQUENCE,
+        "Socket closed while calling /tensorflow.CoordinationService/RegisterTask",
+        (rf"(?:Socket closed|Connection reset by peer)[\s\S]{{0,300}}{_JOINING}",),
+        "The first worker has crashed, or a proxy answered in its place: gRPC obeys http_proxy "
+        "and https_proxy, also between workers.",
+        "read the first worker's log. If it is alive, unset the proxy variables for the job, or "
+        "add the workers' hosts to no_proxy.",
+    ),
     COLLECTIVE_TIMEOUT,
+    KnownError(
+        "The coordinator lost a worker",
+        Symptom.PEER_LOST,
+        Sort.CONSEQUENCE,
+        "Worker /job:worker/replica:0/task:1 failed with UnavailableError():Socket closed",
+        (rf"Worker {TASK} failed with",),
+        "ParameterServerStrategy gives its steps to the other workers, and takes it back when it "
+        "returns. Training stops only if none is left.",
+        "if it was not preempted, read that worker's log.",
+        decoding.silent_tasks,
+    ),
+    KnownError(
+        "A worker waits for the chief to initialise the variables",
+        Symptom.LOCAL,
+        Sort.CONSEQUENCE,
+        "Waiting for model to be ready.  Ready_for_local_init_op:  Variables not initialized",
+        ("Waiting for model to be ready",),
+        "This is normal for a moment. If it repeats, no task is the chief, the chief has failed, "
+        "or its graph lacks the variables that the message names.",
+        "start exactly one chief, with the same model as the workers, and read its log.",
+    ),
     KnownError(
         "The workers did not finish together",
         Symptom.RELAYED,
@@ -195,6 +228,14 @@ ENTRIES = (
         "check the address and port, and that no proxy variable applies to them.",
         is_ambiguous=True,
     ),
+    KnownError(
+        "The gRPC server was left running at exit, which is harmless",
+        Symptom.LOCAL,
+        Sort.HARMLESS,
+        "Unable to destroy server_ object, so releasing instead.",
+        ("Unable to destroy server_ object", "Clean shutdown not currently implemented"),
+        "TensorFlow can't shut its server down, and leaves that to the end of the process.",
+    ),
 )
 
 # These pass some other error on, and explain a message only when that one is unknown.
@@ -228,6 +269,7 @@ ABORT = KnownError(
         r"Aborting Ring\w+ with",
         "Operation was cancelled for BufRendezvous",
         "NcclManager already aborted",
+        "Unable to destroy remote tensor handles",
     ),
     "TensorFlow aborts all collectives when any op fails, on any worker.",
     "look for the first error, in this log and in the other workers'.",

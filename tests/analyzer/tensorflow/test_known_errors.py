@@ -3,10 +3,11 @@ import runpy
 from pathlib import Path
 
 import pytest
+from builder import cluster
 
 from tracediff.analyzer import load
 from tracediff.analyzer.tensorflow import errors, known_errors
-from tracediff.analyzer.tensorflow.known_errors import KNOWN_ERRORS, Symptom
+from tracediff.analyzer.tensorflow.known_errors import KNOWN_ERRORS, Sort, Symptom
 
 ROOT = Path(__file__).parents[3]
 RECORDED = load(ROOT / "sample_traces" / "local_error").traces[1].errors[0]
@@ -23,8 +24,11 @@ def raised(message, type="InternalError"):
 def test_each_example_leads_to_its_own_cause_and_fix_in_a_log_and_in_a_trace(tracediff, known):
     text = " ".join(tracediff("explain", input=known.example).stdout.split())
     assert text.startswith(known.title) and known.cause in text and known.help in text
-    if known not in (*known_errors.RELAYS, known_errors.STILL_JOINING):
-        meaning = errors.explain(raised(f"{ABORTED}\n{known.example}\n [Op:CollectiveReduceV2]"))
+    meaning = errors.explain(raised(f"{ABORTED}\n{known.example}\n [Op:CollectiveReduceV2]"))
+    if known.sort == Sort.HARMLESS:  # what was raised did harm
+        assert meaning is None or meaning.known.sort != Sort.HARMLESS
+        assert "harmless" not in tracediff("explain", input=f"OSError: {known.example}").stdout
+    elif known not in (*known_errors.RELAYS, known_errors.STILL_JOINING):
         assert meaning.known is known
 
 
@@ -70,3 +74,34 @@ def test_an_unknown_error_keeps_its_advice_and_loses_its_wrapping():
         "0 derived errors ignored. [Op:__inference_step_9]"
     )
     assert errors.whole_text(raised(message)) == "It broke. Try this."
+
+
+@pytest.mark.parametrize(
+    ("type", "message", "advice"),
+    [
+        ("DeadlineExceededError", "Barrier timed out. Id: WaitForAllTasks::1", "start every"),
+        (
+            "UnavailableError",
+            "Socket closed\nAdditional GRPC error information from remote target /job:worker/"
+            "replica:0/task:0 while calling /tensorflow.CoordinationService/RegisterTask:",
+            "proxy",
+        ),
+    ],
+)
+def test_a_report_on_a_cluster_that_never_formed_has_the_errors_advice(job, type, message, advice):
+    rank = job.rank(cluster(2, 1), join=False)
+    rank.strategy(ready=False)
+    rank.error(type, message)
+    rank.exit()
+    assert advice in job.report().findings[0].help
+
+
+def test_an_nccl_error_is_no_lost_worker(job):
+    ranks = job.ranks(2)
+    for rank in ranks:
+        rank.steps(2)
+    ranks[1].error("InternalError", f"{ABORTED}{CUDA} [Op:CollectiveReduceV2]")
+    ranks[1].exit()
+    ranks[0].lose_peer()
+    finding = job.report().findings[0]
+    assert finding.culprit_ranks == (1,) and "NCCL_DEBUG=INFO" in finding.help
