@@ -10,6 +10,7 @@ from ..analysis.folding import fold, minority, ranks_of
 from ..model.trace import Trace
 from ..report import Finding, Side, Verdict
 from ..sides import who
+from ..tensorflow import errors
 from ..tensorflow.known_errors import Symptom
 from .kinds import Kind, kind_of
 
@@ -243,7 +244,17 @@ def worker_never_joined(evidence: Evidence) -> Iterator[Finding]:
         )
     else:
         return
-    yield NEVER_JOINED.finding("The cluster never formed", summary, sides, missing, help=fix)
+    # Being turned away says more than having waited.
+    refusals = (symptoms.first_of(trace, Symptom.PEER_LOST) for trace in stuck)
+    meaning = next((m for error in refusals if error and (m := errors.explain(error))), None)
+    yield NEVER_JOINED.finding(
+        "The cluster never formed",
+        summary,
+        sides,
+        missing,
+        help=meaning.help if meaning else fix,
+        details=[f"{meaning.known.title}. {meaning.text}"] if meaning else [],
+    )
 
 
 def _is_in_trouble(traces: Sequence[Trace]) -> bool:
