@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import socket
+import time
 from typing import TYPE_CHECKING
 
 from . import rules
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     import pandas
 
 __all__ = ["Progress", "Run", "SeveralJobs", "attempts_of", "load"]
+
+_PEERS_SECONDS = 10.0
 
 
 class Run(Job):
@@ -54,7 +58,21 @@ def load(
     `attempt` is a number from `Report.attempts`. Without it, the latest is read.
     Raises InputError, naming the cause, when they hold no job that can be read.
     """
-    return Run.of(Loader(paths, progress=progress, attempt=attempt).refresh())
+    loader = Loader(paths, progress=progress, attempt=attempt)
+    job, deadline = loader.refresh(), time.monotonic() + _PEERS_SECONDS
+    while _stopped_before_its_peers(job) and time.monotonic() < deadline:
+        time.sleep(0.2)
+        job = loader.refresh()
+    return Run.of(job)
+
+
+def _stopped_before_its_peers(job: Job) -> bool:
+    """A rank that diagnoses its own job just after `stop()` may be a moment ahead of the rest."""
+    here = os.getpid(), socket.gethostname()
+    own = (trace for trace in job.traces if (trace.process.pid, trace.process.host) == here)
+    return any(trace.was_stopped for trace in own) and not all(
+        trace.has_ended or trace.gave_up for trace in job.traces
+    )
 
 
 def attempts_of(refusal: SeveralJobs) -> tuple[Attempt, ...]:

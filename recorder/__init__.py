@@ -3,7 +3,7 @@
 import os
 
 __version__ = "0.1.0"
-__all__ = ["start"]
+__all__ = ["start", "stop"]
 
 
 def start(directory: "str | os.PathLike[str]") -> None:
@@ -15,3 +15,14 @@ def start(directory: "str | os.PathLike[str]") -> None:
     from . import startup
 
     startup.arm(os.path.abspath(os.path.expanduser(directory)))
+
+
+def stop() -> None:
+    """End this process's trace as a normal exit would, so that it can be diagnosed at once.
+
+    Call it on every rank, after the last collective. The job goes on as before, unrecorded, and
+    this process cannot record again. Without a recording, it does nothing.
+    """
+    from . import startup
+
+    startup.stop()

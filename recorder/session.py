@@ -20,7 +20,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 directory = ""
-failed = False
+failed = False  # or stopped: either way, no hook records any more
+was_stopped = False
 probe_kind = "python"  # the hooks say "c" once its ops are registered
 current: Recording | None = None
 missing_hooks: list[str] = []
@@ -84,6 +85,15 @@ def give_up(error: Exception) -> None:
     warn(f"recording stopped ({reason}). The job goes on.")
     if current is not None:
         current.give_up()
+
+
+def stop() -> None:
+    """The hooks stay, and so do the copies of functions, whose seeded ops have moved on."""
+    global failed, was_stopped
+    with _lock:
+        failed = was_stopped = True
+    if current is not None:
+        current.sink.close()
 
 
 def note_missing_hook(covers: str, reason: str) -> None:

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 def arm(directory: str) -> None:
     if session.directory:
-        if directory != session.directory:
+        if session.was_stopped:
+            session.warn("this process has stopped recording. Only a new process can record again.")
+        elif directory != session.directory:
             session.warn(f"already recording to {session.directory}; {directory} is not used")
         return
     session.arm(directory, _open)
@@ -29,6 +31,16 @@ def arm(directory: str) -> None:
     when_imported("tensorflow", _hook_tensorflow)
     when_imported("ray.train.v2._internal.execution.worker_group.thread_runner", _hook_ray)
     when_imported("ray.train._internal.session", _hook_ray_v1)
+
+
+@session.guarded
+def stop() -> None:
+    if session.is_open():
+        from .process import exits
+
+        exits.record_stop()
+    if session.directory:
+        session.stop()
 
 
 def _open(cluster: "Cluster | None") -> "Recording":

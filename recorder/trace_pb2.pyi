@@ -1388,18 +1388,22 @@ class Exit(google.protobuf.message.Message):
     SIGNAL_FIELD_NUMBER: builtins.int
     STATUS_FIELD_NUMBER: builtins.int
     STACK_FIELD_NUMBER: builtins.int
+    STOPPED_FIELD_NUMBER: builtins.int
     signal: builtins.int
     status: builtins.int
     stack: builtins.int
     """the call of sys.exit or os._exit"""
+    stopped: builtins.bool
+    """by stop(): the process went on"""
     def __init__(
         self,
         *,
         signal: builtins.int = ...,
         status: builtins.int = ...,
         stack: builtins.int = ...,
+        stopped: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["signal", b"signal", "stack", b"stack", "status", b"status"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["signal", b"signal", "stack", b"stack", "status", b"status", "stopped", b"stopped"]) -> None: ...
 
 global___Exit = Exit
 

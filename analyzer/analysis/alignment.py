@@ -190,6 +190,8 @@ def will_never_run(holder: Lane, index: int, other: Lane, partner: Array) -> boo
     is_waiting = rows.duration_us[index] == UNFINISHED
     if other.trace.stops_early:
         return False
+    if other.trace.was_stopped and (rows.duration_us[partner < 0] != UNFINISHED).any():
+        return False  # it went on unrecorded
     if symptoms.finished_untroubled(other.trace):
         return bool(is_waiting or not (other.trace.dropped or other.trace.blind_spots))
     if not is_waiting:  # so the other did run it, and its file is the older one

@@ -106,6 +106,7 @@ class Exit(Moment):
     signal: int
     status: int
     stack: Stack
+    stopped: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,6 +183,11 @@ class Trace:
     def exited_normally(self) -> bool:
         ending = self.exit
         return bool(ending and not ending.signal and not ending.status and not self.fatal_error)
+
+    @property
+    def was_stopped(self) -> bool:
+        """The program ended its recording, and went on."""
+        return self.exit is not None and self.exit.stopped
 
     @property
     def stops_early(self) -> bool:

@@ -284,7 +284,7 @@ class _Events:
         # A launcher may kill a process whose program has already finished.
         if self.exit is None or not m.signal:
             stack = self._stack_of(m) or (self.exit.stack if self.exit else ())
-            self.exit = model.Exit(*at, m.signal, m.status, stack)
+            self.exit = model.Exit(*at, m.signal, m.status, stack, m.stopped)
 
     def _define(self, known: list[T], m: Any, value: T) -> None:
         if m.id == len(known) + 1:

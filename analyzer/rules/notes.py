@@ -89,7 +89,10 @@ def _unfinished(evidence: Evidence) -> Iterator[str]:
         yield waiting
     elif not open_ended and (left := [t for t in evidence.traces if len(t.instances.unfinished)]):
         yield f"{who(left)} began a collective that never finished."
-    if not open_ended and (behind := [t for g in evidence.peers for t in g.behind if t.has_ended]):
+    behind = [trace for peers in evidence.peers for trace in peers.behind if trace.has_ended]
+    if stopped := [trace for trace in behind if trace.was_stopped]:
+        yield f"{who(stopped)} called stop() and went on, so later collectives were not compared."
+    elif behind and not open_ended:
         yield f"collectives that other ranks finished are not in the trace of {who(behind)}."
 
 

@@ -76,7 +76,7 @@ def record_uncaught(error: BaseException) -> str | None:
 
 
 @session.guarded
-def record_exit() -> None:
+def record_exit(stopped: bool = False) -> None:
     if (recording := session.current) is None:
         return
     for callback in before_exit:
@@ -85,7 +85,9 @@ def record_exit() -> None:
     # A SystemExit that was caught, with training going on after it, ended nothing.
     requested = _progress_at_request == recording.sink.progress
     stack = recording.stack(_exit_stack) if requested else 0
-    recording.write(exit={"status": _status if requested else 0, "stack": stack})
+    recording.write(
+        exit={"status": _status if requested else 0, "stack": stack, "stopped": stopped}
+    )
     recording.sink.seal()
     recording.sink.trim()
     recording.check()
@@ -94,6 +96,17 @@ def record_exit() -> None:
             f"{session.directory} is not answering. The end of the trace follows when it does, "
             "unless this job's processes are killed first."
         )
+
+
+def record_stop() -> None:
+    """In a `finally`, or a context manager's exit, an exception may be on its way out."""
+    traceback = sys.exc_info()[2]
+    handler = frames.describe([traceback.tb_frame], whole=True) if traceback else ()
+    if any(block.source.startswith("except") for frame in handler for block in frame.blocks):
+        errors.record_handled(session.recording())
+    else:
+        record_dying_exception()
+    record_exit(stopped=True)
 
 
 @session.guarded

@@ -100,6 +100,9 @@ class NativeSink:
     def trim(self) -> None:
         self._c.td_trim()
 
+    def close(self) -> None:
+        self._c.td_close()
+
     def give_up(self) -> None:
         self._c.td_give_up()
 

@@ -63,6 +63,9 @@ class Sink(Protocol):
     def trim(self) -> None:
         """From now on, keep the file no longer than its records."""
 
+    def close(self) -> None:
+        """Stop, and leave the trace whole."""
+
     def give_up(self) -> None:
         """Stop, and mark the trace as one that the job went on without."""
 
@@ -180,6 +183,11 @@ class PythonSink:
 
     def trim(self) -> None:
         """There is nothing to cut, as this sink allocates nothing ahead."""
+
+    def close(self) -> None:
+        with self._lock:
+            self.seal()
+            self._open = False
 
     def give_up(self) -> None:
         with self._lock:

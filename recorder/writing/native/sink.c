@@ -229,6 +229,16 @@ void td_trim(void) {
   unlock();
 }
 
+void td_close(void) {
+  lock();
+  if (file_is_open()) {
+    seal();
+    file_trim();
+    file_stop();
+  }
+  unlock();
+}
+
 void td_give_up(void) {
   lock();
   if (trace.pid == getpid()) file_give_up();
