@@ -20,6 +20,7 @@ from . import terminal
 @click.option("--csv", "as_csv", is_flag=True, help="One CSV row for each collective.")
 @click.option("--values", is_flag=True, help="List the summaries of weights and gradients instead.")
 @terminal.attempt_option
+@terminal.reader_may_leave()
 def command(file: str, as_json: bool, as_csv: bool, values: bool, attempt: int | None) -> None:
     """List the collectives of one trace."""
     if as_json and as_csv:

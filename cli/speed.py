@@ -1,7 +1,6 @@
 import json
 
 import click
-from rich.console import Console
 
 from ..analyzer.renderers.speed import print_report
 from . import terminal
@@ -12,10 +11,12 @@ from . import terminal
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 @click.option("--verbose", "-v", is_flag=True, help="Every rank and call site.")
 @terminal.attempt_option
+@terminal.reader_may_leave()
 def command(paths: tuple[str, ...], as_json: bool, verbose: bool, attempt: int | None) -> None:
     """Show step time, slow ranks, and waiting and bytes by rank and call site."""
     report = terminal.load_run(paths, attempt).speed()
     if as_json:
         click.echo(json.dumps(report.to_dict(), indent=2))
     else:
-        print_report(report, Console(highlight=False), verbose)
+        with terminal.rich_console() as console:
+            print_report(report, console, verbose)

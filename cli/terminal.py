@@ -9,13 +9,16 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from ..analyzer import InputError, Report, Run, load
 from ..analyzer.run import Progress
 from ..analyzer.wording import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _QUIET_SECONDS = 0.7
 
@@ -90,14 +93,21 @@ def _print(report: Report, output: Output) -> None:
     if output.as_json:
         click.echo(json.dumps(report.to_dict(), indent=2))
     else:
-        from rich.console import Console
-
         from ..analyzer.renderers.text import print_report
 
-        console = Console(highlight=False)
-        with console.capture() as captured:  # on a closed pipe, Rich itself would exit with 1
+        with rich_console() as console:
             print_report(report, console, output.verbose)
-        sys.stdout.write(captured.get())
+
+
+@contextlib.contextmanager
+def rich_console() -> Iterator["Console"]:
+    """Prints at the end, as Rich itself would exit with 1 on a closed pipe."""
+    from rich.console import Console
+
+    console = Console(highlight=False)
+    with console.capture() as captured:
+        yield console
+    sys.stdout.write(captured.get())
 
 
 @contextlib.contextmanager

@@ -62,10 +62,14 @@ class Uploader:
             sent = self._sent.get(file.name)
             if sent and sent.stamp == file.stamp:
                 continue
-            with contextlib.suppress(FileNotFoundError), file.open() as stream:
-                if not (sent and sent.trace_id and self._append(file, stream, sent)):
-                    stream.seek(0)
-                    self._send_whole(file, stream, complain, growing)
+            try:
+                with contextlib.suppress(FileNotFoundError), file.open() as stream:
+                    if not (sent and sent.trace_id and self._append(file, stream, sent)):
+                        stream.seek(0)
+                        self._send_whole(file, stream, complain, growing)
+            except PermissionError as error:
+                self._sent[file.name] = _Sent(file.stamp)
+                complain(f"{file.name}: cannot be read ({error.strerror})")
 
     def _send_whole(
         self, file: files.File, stream: IO[bytes], complain: Callable[[str], None], growing: bool

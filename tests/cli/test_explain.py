@@ -43,6 +43,7 @@ def flat(result):
         ),
         (ABORT + "Out of range: End of sequence", "harmless"),
         ("RuntimeError: Collective ops must be configured at program startup", "built too late"),
+        ("DecodeError: Error parsing message with type 'tensorflow.GraphDef'", "limit of 2 GB"),
         ("Epoch 1/10", "No collective error"),
     ],
 )

@@ -46,6 +46,17 @@ def test_a_bad_file_is_named_and_the_rest_are_read(client):
     )
 
 
+def test_a_bad_member_of_an_archive_is_named_and_the_rest_are_read(client):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("a.log.gz", b"\x1f\x8bjunk" * 9)
+        for rank, trace in enumerate(TRACES):
+            archive.writestr(f"rank{rank}.pb", trace)
+    put(client, "job.zip", buffer.getvalue())
+    report = client.get("/api/runs/job").json
+    assert report["verdict"] == "diverged" and "a.log.gz" in report["notes"][0]
+
+
 def test_a_trace_grows_by_appends_and_an_older_copy_takes_nothing_away(client):
     trace_id = put(client, "t.pb", TRACES[0][:900]).json["traces"][0]["id"]
     route = f"/api/runs/job/traces/{trace_id}?offset="

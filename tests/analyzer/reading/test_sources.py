@@ -12,6 +12,7 @@ import pytest
 
 from tracediff.analyzer import InputError, load
 from tracediff.analyzer.reading import limits
+from tracediff.webapp.client import Uploader
 
 SAMPLE = Path(__file__).parents[3] / "sample_traces" / "extra_read_on_one_of_four"
 TRACES = {path.name: path.read_bytes() for path in sorted(SAMPLE.glob("*.pb"))}
@@ -94,14 +95,27 @@ def test_an_unreadable_folder_is_called_that(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"locked: cannot be read \(Permission denied\)$"):
         load(tmp_path / "locked")
     assert any("locked: cannot be read" in note for note in load(tmp_path).diagnose().notes)
+    complaints = []  # there is nothing to send, so no server is asked
+    Uploader("127.0.0.1", "run", None).send([str(tmp_path / "locked")], complaints.append)
+    assert complaints == [f"{tmp_path / 'locked'}: cannot be read (Permission denied)"]
 
 
 @pytest.mark.parametrize("options", [[], ["--json"]])
 def test_a_closed_pipe_changes_neither_the_status_nor_the_page(tmp_path, options):
+    healthy, page = SAMPLE.parent / "healthy_eager_with_children", tmp_path / "page.html"
+    assert into_a_closed_pipe(healthy, "--html", page, *options) == (0, b"")
+    assert "</html>" in page.read_text()
+
+
+@pytest.mark.parametrize("arguments", [["show", SAMPLE / "rank0.pb"], ["speed", SAMPLE]])
+def test_a_listing_ends_quietly_on_a_closed_pipe(arguments):
+    assert into_a_closed_pipe(*arguments) == (0, b"")
+
+
+def into_a_closed_pipe(*arguments):
     read, write = os.pipe()
     os.close(read)
-    healthy, page = SAMPLE.parent / "healthy_eager_with_children", tmp_path / "page.html"
-    command = [sys.executable, "-m", "tracediff.cli", healthy, "--html", page, *options]
+    command = [sys.executable, "-m", "tracediff.cli", *arguments]
     done = subprocess.run(command, stdout=write, stderr=subprocess.PIPE)
     os.close(write)
-    assert (done.returncode, done.stderr) == (0, b"") and "</html>" in page.read_text()
+    return done.returncode, done.stderr
