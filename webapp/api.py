@@ -4,25 +4,40 @@ from typing import Any
 
 import flask
 from flask import request
+from werkzeug.exceptions import HTTPException
 
 from ..analyzer import InputError
 from ..analyzer.renderers.html import stylesheet, to_page
-from . import intake
+from . import guard, holdings, intake, outlines, run_list
+from .listing import Listing
 from .open_runs import OpenRuns
-from .store import StoreError
+from .store import Store, StoredRun, StoreError
 
 
-def routes(open_runs: OpenRuns) -> flask.Blueprint:
+def routes(open_runs: OpenRuns, listing: Listing) -> flask.Blueprint:
     api = flask.Blueprint("api", __name__)
+    _add_runs(api, open_runs, listing)
+    _add_traces(api, open_runs.store)
+    _add_errors(api)
+
+    @api.get("/report.css")
+    def report_styles() -> Any:
+        return flask.Response(stylesheet(), mimetype="text/css")
+
+    return api
+
+
+def cannot_store(error: OSError) -> str:
+    return f"the dashboard cannot store this: {error.strerror}"
+
+
+def _add_runs(api: flask.Blueprint, open_runs: OpenRuns, listing: Listing) -> None:
     store = open_runs.store
 
     @api.get("/api/runs")
     def list_runs() -> Any:
-        runs = [
-            {"name": r.name, "title": r.title, "created": r.created, "verdict": r.verdict or None}
-            for r in open_runs.listing()
-        ]
-        return {"runs": runs}
+        words, state = request.args.get("q", ""), request.args.get("verdict", "")
+        return {"runs": [_outline(run) for run in run_list.search(listing.runs(), words, state)]}
 
     @api.post("/api/runs")
     def create_run() -> Any:
@@ -37,21 +52,49 @@ def routes(open_runs: OpenRuns) -> flask.Blueprint:
         page = to_page(open_runs.snapshot(run).report)
         return page, {"Content-Disposition": f'attachment; filename="tracediff-{run}.html"'}
 
+    @api.patch("/api/runs/<run>")
+    def rename_run(run: str) -> Any:
+        body = request.get_json(force=True, silent=True)
+        if not isinstance(body, dict) or not isinstance(body.get("title"), str):
+            raise StoreError('send the title as JSON, such as {"title": "Baseline"}')
+        return _outline(store.retitle(run, body["title"]))
+
     @api.delete("/api/runs/<run>")
     def delete_run(run: str) -> Any:
-        store.delete(run)
+        store.delete(run, may_return="undoable" in request.args)
         return {"deleted": run}
 
+    @api.post("/api/runs/<run>/restore")
+    def restore_run(run: str) -> Any:
+        store.restore(run)
+        return _describe(run)
+
+
+def _add_traces(api: flask.Blueprint, store: Store) -> None:
     @api.put("/api/runs/<run>/files/<path:name>")
     def upload(run: str, name: str) -> Any:
         if request.mimetype == "multipart/form-data":
             raise StoreError("send the file as the request's body, as curl -T does", 415)
+        name = request.args.get("name") or name  # a proxy would rewrite a path in the route
         receipt = intake.receive(store, run, name[-200:], request.stream)
-        answer = _describe(run) | {"traces": receipt.traces, "rejected": receipt.rejected}
+        answer = _describe(run) | vars(receipt)
         # For the page, one bad file among good ones is no failed request.
         if receipt.traces or "lenient" in request.args:
             return answer
         return answer | {"error": receipt.rejected[0]}, 422
+
+    @api.get("/api/runs/<run>/traces")
+    def list_traces(run: str) -> Any:
+        if wanted := request.args.getlist("id"):
+            found = [held for id in wanted if (held := holdings.find(store, run, id))]
+        else:
+            found = holdings.traces(store, store.get(run).name)
+        return {
+            "traces": [
+                {"id": held.id, "bytes": held.bytes, "name": holdings.name_of(store, run, held.id)}
+                for held in found
+            ]
+        }
 
     @api.patch("/api/runs/<run>/traces/<trace>")
     def append(run: str, trace: str) -> Any:
@@ -61,12 +104,22 @@ def routes(open_runs: OpenRuns) -> flask.Blueprint:
         size = intake.append(store, run, trace, offset, request.stream, request.content_length or 0)
         return {"bytes": size}
 
-    @api.get("/report.css")
-    def report_styles() -> Any:
-        return flask.Response(stylesheet(), mimetype="text/css")
+    @api.delete("/api/runs/<run>/traces/<trace>")
+    def remove_trace(run: str, trace: str) -> Any:
+        holdings.remove(store, run, trace)
+        return {"deleted": trace}
 
+    @api.delete("/api/runs/<run>/rejected")
+    def clear_rejected(run: str) -> Any:
+        store.update(run, rejected=())
+        return {"rejected": []}
+
+
+def _add_errors(api: flask.Blueprint) -> None:
+    @api.get("/api")  # or the page's own catch-all would answer
+    @api.get("/api/")
     @api.get("/api/<path:unknown>")
-    def unknown_route(unknown: str) -> Any:
+    def unknown_route(unknown: str = "") -> Any:
         raise StoreError("there is no such route", 404)
 
     @api.errorhandler(StoreError)
@@ -79,10 +132,34 @@ def routes(open_runs: OpenRuns) -> flask.Blueprint:
 
     @api.errorhandler(OSError)
     def not_stored(error: OSError) -> Any:
-        return {"error": f"the dashboard cannot store this: {error.strerror}"}, 507
+        return {"error": cannot_store(error)}, 507
 
-    return api
+    @api.app_errorhandler(HTTPException)
+    def failed(error: HTTPException) -> Any:
+        """A wrong method, a body that is too large, and our own faults, which Flask has logged."""
+        if not guard.is_api(request.path):
+            return error
+        headers = [header for header in error.get_headers() if header[0] != "Content-Type"]
+        return {"error": f"{error.name}: {error.description}"}, error.code, headers
+
+
+def _outline(run: StoredRun) -> dict[str, Any]:
+    return {
+        "name": run.name,
+        "title": outlines.title(run),
+        "created": run.created,
+        "verdict": run.verdict if run.is_read and run.verdict else None,
+        "state": outlines.state(run),
+        "script": run.script or None,
+        "ranks": run.ranks or None,
+        "started": run.started or None,
+    }
 
 
 def _describe(run: str) -> dict[str, Any]:
-    return {"run": run, "url": f"{request.host_url}runs/{run}"}
+    """Forwarded headers shape only this link, which goes back to whoever sent them."""
+    scheme, host = (
+        request.headers.get(f"X-Forwarded-{name}", own).partition(",")[0]
+        for name, own in (("Proto", request.scheme), ("Host", request.host))
+    )
+    return {"run": run, "url": f"{scheme}://{host}{request.script_root}/runs/{run}"}

@@ -1,114 +1,123 @@
 """The Dash app. One callback draws whatever the URL names."""
 
 import hashlib
+import html as escaping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
+from urllib.parse import unquote
 
 import dash
 import flask
-from dash import ALL, Input, Output, State, dcc, html
+from dash import Input, Output, State, dcc, html
+from plotly.io.json import to_json_plotly
 
-from . import api, guard, intake
-from .components import to_dash
+from ..analyzer.renderers.markup import el
+from . import api, guard, intake, prefix
+from .components import Region, to_tree
+from .frame import REGIONS
+from .listing import Listing
 from .open_runs import OpenRuns
+from .routing import Router
 from .store import Store
-from .views import pages
 
-_POLL_MS = 2000
 _INDEX = """<!DOCTYPE html>
 <html lang="en">
 <head>{%metas%}<title>{%title%}</title>
-<link rel="icon" href="/assets/icon.svg"><link rel="stylesheet" href="/report.css">{%css%}</head>
-<body class="tracediff page">{%app_entry%}<footer>{%config%}{%scripts%}{%renderer%}</footer></body>
+<link rel="icon" href="PREFIX/assets/icon.svg"><link rel="stylesheet" href="PREFIX/report.css">
+{%css%}</head>
+<body class="tracediff page" data-most-bytes="MOST_BYTES" data-prefix="PREFIX">
+<div id="connection" aria-live="assertive" hidden></div>{%app_entry%}
+<div id="notices" aria-live="polite"></div>
+<footer>{%config%}{%scripts%}{%renderer%}</footer></body>
 </html>"""
 
 
-def create_app(store: Store, token: str | None = None, home: str | None = None) -> flask.Flask:
+def create_app(
+    store: Store,
+    token: str | None = None,
+    home: str | None = None,
+    url_prefix: str = "",
+    allowed_hosts: Sequence[str] = (),
+) -> flask.Flask:
     """The WSGI application. With `home`, the root address leads to that run."""
+    url_prefix = prefix.normalize(url_prefix)
     open_runs = OpenRuns(store)
+    listing = Listing(open_runs)
     server = flask.Flask(__name__, static_folder=None)
     server.config["MAX_CONTENT_LENGTH"] = intake.MOST_UPLOAD_BYTES
-    server.register_blueprint(api.routes(open_runs))
+    server.register_blueprint(api.routes(open_runs, listing))
+    index = _INDEX.replace("MOST_BYTES", str(intake.MOST_UPLOAD_BYTES))
     app = dash.Dash(
         __name__,
         server=cast(Any, server),
         title="tracediff",
         update_title="",
         assets_folder=str(Path(__file__).with_name("assets")),
-        index_string=_INDEX,
+        index_string=index.replace("PREFIX", escaping.escape(url_prefix)),
+        routes_pathname_prefix="/",
+        requests_pathname_prefix=f"{url_prefix}/",
         eager_loading=True,  # or the first click on a picture would fetch plotly.js
-        suppress_callback_exceptions=True,
         add_log_handler=False,
     )
+    app.renderer = "var renderer = new DashRenderer(tracediff.hooks);"
     app.layout = _layout()
-    _register_callbacks(app, open_runs)
+    _register_callbacks(app, Router(open_runs, listing), url_prefix)
     if home:
 
         @server.before_request
         def go_home() -> Any:
-            return flask.redirect(f"/runs/{home}") if flask.request.path == "/" else None
+            is_root = flask.request.path == "/"
+            return flask.redirect(f"{url_prefix}/runs/{home}") if is_root else None
 
-    guard.protect(server, token, list(app.csp_hashes()))
+    guard.protect(server, guard.Guard(token, allowed_hosts, url_prefix), list(app.csp_hashes()))
+    server.wsgi_app = prefix.mount(server.wsgi_app, url_prefix)  # type: ignore[method-assign,assignment]
     return server
 
 
 def _layout() -> html.Div:
-    head, *body = (html.Div(id=region) for region in pages.REGIONS)
-    body[0].children = html.P("Reading the traces\N{HORIZONTAL ELLIPSIS}", className="muted")
+    waiting = to_tree(el("p.muted", "Reading the traces\N{HORIZONTAL ELLIPSIS}"), {}, "")
+    head, *body = (Region(region, waiting if region == "lead" else None) for region in REGIONS)
     return html.Div(
         [
             dcc.Location(id="url", refresh=False),
-            dcc.Interval(id="tick", interval=_POLL_MS),
             dcc.Store(id="drawn", data={}),
-            dcc.Store(id="version"),
+            dcc.Store(id="redraw"),
             head,
             html.Main(body),
         ]
     )
 
 
-def _register_callbacks(app: Any, open_runs: OpenRuns) -> None:
+def _register_callbacks(app: Any, router: Router, url_prefix: str) -> None:
     @app.callback(  # type: ignore[untyped-decorator]
-        [*(Output(region, "children") for region in pages.REGIONS), Output("drawn", "data")],
-        [Input("url", "pathname"), Input("url", "search"), Input("version", "data")],
+        [*(Output(region, "tree") for region in REGIONS), Output("drawn", "data")],
+        [Input("url", "pathname"), Input("url", "search"), Input("redraw", "data")],
         State("drawn", "data"),
     )
     def draw(path: str | None, query: str | None, _: object, drawn: dict[str, str]) -> list[Any]:
-        """Regions that have not changed are not sent, and keep their focus and open folds."""
-        path = path or "/"
-        page = pages.page(open_runs, path, query or "", refresh=path != drawn.get("path"))
-        now = {"path": path, "version": page.version}
+        """Regions that have not changed are not sent."""
+        path, query = prefix.remove(url_prefix, unquote(path or "/")), query or ""
+        page, version = router.page(path, query, refresh=path != drawn.get("path"))
+        now = {"path": path, "query": query, "version": version}
         updates: list[Any] = []
-        for region in pages.REGIONS:
+        for region in REGIONS:
             element = page.regions.get(region)
-            now[region] = hashlib.sha256(repr(element).encode()).hexdigest()[:16]
-            if now[region] == drawn.get(region):
-                updates.append(dash.no_update)
-            else:
-                updates.append(to_dash(element, page.figures) if element else None)
+            tree = to_tree(element, page.figures, url_prefix) if element else None
+            if tree and region != "head":
+                tree[1].setdefault("key", path)  # zoom and typing do not carry over to another run
+            now[region] = hashlib.sha256(to_json_plotly(tree).encode()).hexdigest()[:16]
+            updates.append(dash.no_update if now[region] == drawn.get(region) else tree)
         return [*updates, now]
 
-    # Apart from `draw`, since a tick would cancel a first read that takes longer than one.
-    @app.callback(  # type: ignore[untyped-decorator]
-        Output("version", "data"),
-        Input("tick", "n_intervals"),
-        State("drawn", "data"),
-        running=[(Output("tick", "disabled"), True, False)],
-        prevent_initial_call=True,
-    )
-    def poll(_: object, drawn: dict[str, str]) -> Any:
-        if "path" not in drawn:
-            return dash.no_update
-        version = pages.version(open_runs, drawn["path"])
-        return dash.no_update if version == drawn["version"] else version
+    # A POST, as `draw` is, so that whatever refuses the one refuses the other and says why.
+    @app.server.post("/api/page-version")  # type: ignore[untyped-decorator]
+    def page_version() -> Any:
+        path = flask.request.args.get("path")
+        return {"version": router.version(path) if path else None}
 
     app.clientside_callback(
-        dash.ClientsideFunction("tracediff", "openPoint"),
-        Input({"graph": ALL}, "clickData"),
-        prevent_initial_call=True,
-    )
-    app.clientside_callback(
-        dash.ClientsideFunction("tracediff", "afterDrawing"),
+        dash.ClientsideFunction("tracediff", "drawn"),
         Input("drawn", "data"),
         prevent_initial_call=True,
     )

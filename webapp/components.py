@@ -1,30 +1,34 @@
-"""Turning the shared element tree into Dash components."""
+"""A Dash component that draws the shared element tree. Its other half is assets/regions.js.
+
+Dash's own html components are built anew whenever a callback sends them, which would cost the
+reader their focus, typing and zoom at each update of a live run.
+"""
 
 from typing import Any
 
-from dash import dcc, html
+from dash.development.base_component import Component
 
 from ..analyzer.renderers.markup import Element
 
-_PROPERTIES = {"colspan": "colSpan", "tabindex": "tabIndex"}
+
+class Region(Component):
+    _namespace, _type = "tracediff", "Region"
+
+    def __init__(self, id: str, tree: Any = None) -> None:
+        self._prop_names = ["id", "tree"]
+        self._valid_wildcard_attributes = []
+        super().__init__(id=id, tree=tree)  # type: ignore[no-untyped-call]
 
 
-def to_dash(node: Element | str, figures: dict[str, Any]) -> Any:
+def to_tree(node: Element | str, figures: dict[str, Any], prefix: str) -> Any:
+    """Text, or [tag, attributes, children]. Links to our own pages get the URL prefix."""
     if isinstance(node, str):
         return node
-    properties: dict[str, Any] = {
-        _PROPERTIES.get(name, name): value for name, value in node.attributes
-    }
+    attributes: dict[str, Any] = dict(node.attributes)
     if node.classes:
-        properties["className"] = node.classes
-    if node.tag == "input":  # Dash has no plain one
-        return dcc.Input(**properties)
+        attributes["class"] = node.classes
+    if attributes.get("href", "").startswith("/"):
+        attributes["href"] = prefix + attributes["href"]
     if node.tag == "graph":
-        name = properties["name"]
-        config: Any = {"displayModeBar": False}
-        return dcc.Graph(id={"graph": name}, figure=figures[name], config=config)
-    children = [to_dash(child, figures) for child in node.children]
-    only_text = len(children) == 1 and isinstance(children[0], str)
-    return getattr(html, node.tag.capitalize())(
-        children[0] if only_text else children, **properties
-    )
+        attributes["figure"] = figures[attributes["name"]]
+    return [node.tag, attributes, [to_tree(child, figures, prefix) for child in node.children]]

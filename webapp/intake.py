@@ -1,8 +1,8 @@
 """Taking uploaded files into a run. No name from an upload or an archive ever becomes a path."""
 
+import errno
 import hashlib
 import os
-import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,129 +11,184 @@ from typing import IO
 from ..analyzer import files
 from ..analyzer.exceptions import InputError, NotATrace, OverLimit
 from ..recorder.format import wire
+from . import holdings
 from .store import Store, StoreError
 
 MOST_UPLOAD_BYTES = 2 * 2**30
 MOST_RUN_BYTES = 16 * 2**30
 MOST_RUN_FILES = 5000
-_TRACE_ID = re.compile(r"rank\d+-[0-9a-f]{10}")
+_PADDING_SIGN = bytes(64)  # no trace has so many zeros in a row among its records
 
 
 @dataclass
 class Receipt:
     traces: list[dict[str, object]] = field(default_factory=list)
     rejected: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # of traces that were taken in part
+
+
+@dataclass(frozen=True)
+class _Copy:
+    name: str  # the user's
+    path: Path
+    extent: files.Extent
 
 
 def receive(store: Store, run: str, file_name: str, body: IO[bytes]) -> Receipt:
-    """A trace replaces an earlier copy from the same process, and nothing else."""
-    if store.create(run).linked_paths:
-        raise StoreError("this run shows a folder on the server, and takes no uploads", 409)
-    receipt, folder = Receipt(), store.traces_folder(run)
+    """A trace replaces a copy from the same process that holds less, and nothing else."""
+    store.check_takes_uploads(run)
+    receipt = Receipt()
     with store.scratch() as scratch:
         with (scratch / "upload").open("wb") as upload:
             shutil.copyfileobj(body, upload)
         try:
-            staged = _stage(scratch, file_name, _Room(folder), receipt)
+            staged = _stage(scratch, file_name, _Room(holdings.traces(store, run)), receipt)
         except OverLimit as problem:
             store.note_upload(run, file_name, [str(problem)])
             raise StoreError(str(problem), 413) from None
-        with store.lock:
-            for trace_id, path in staged.items():
-                target = folder / f"{trace_id}.pb"
-                if not _is_older_copy(path, target):
-                    path.replace(target)
-                receipt.traces.append({"id": trace_id, "bytes": target.stat().st_size})
+        for trace_id, copy in staged.items():
+            _keep(store, run, trace_id, copy, receipt)
     store.note_upload(run, file_name, receipt.rejected)
     return receipt
 
 
 def append(store: Store, run: str, trace_id: str, offset: int, body: IO[bytes], length: int) -> int:
     """A trace is readable at any length, so an append needs no rename. Returns the new size."""
-    path = store.traces_folder(run) / f"{trace_id}.pb"
-    if not _TRACE_ID.fullmatch(trace_id) or not path.is_file():
-        raise StoreError("there is no such trace in this run", 404)
+    path = holdings.get(store, run, trace_id).path
     if offset + length > MOST_UPLOAD_BYTES:
         raise StoreError(f"a trace may be at most {MOST_UPLOAD_BYTES // 2**30} GiB", 413)
-    try:
-        _Room(path.parent).take(length)
-    except OverLimit as problem:
-        raise StoreError(str(problem), 413) from None
-    with store.lock, path.open("ab") as trace:
-        if trace.tell() != offset:
-            raise StoreError(f"the trace has {trace.tell()} bytes here, not {offset}", 409)
-        shutil.copyfileobj(body, trace)
-        store.update(run, verdict="")
-        return trace.tell()
+    with holdings.lock(path):
+        if (size := holdings.get(store, run, trace_id).bytes) != offset:
+            raise StoreError(f"the trace has {size} bytes here, not {offset}", 409)
+        if holdings.size_after(path.parent, length) > MOST_RUN_BYTES:
+            raise StoreError(_too_many_bytes(), 413)
+        try:
+            with path.open("ab") as trace:
+                shutil.copyfileobj(body, trace)
+        except OSError:
+            os.truncate(path, offset)
+            raise
+        size = _cut_padding(path)
+        if size != offset:
+            store.outdate(run, only_grew=True)
+        return size
 
 
 class _Room:
-    def __init__(self, folder: Path) -> None:
-        sizes = [entry.stat().st_size for entry in os.scandir(folder)]
-        self._bytes, self._files = sum(sizes), len(sizes)
+    def __init__(self, held: list[holdings.Held]) -> None:
+        self._sizes = {trace.id: trace.bytes for trace in held}
+        self._bytes = sum(self._sizes.values())
+        self._largest = max(self._sizes.values(), default=0)
 
-    def take(self, size: int = 0, traces: int = 0) -> None:
-        self._bytes += size
-        self._files += traces
-        if self._files > MOST_RUN_FILES:
+    def check(self, size: int) -> None:
+        """For a trace that is still coming, and may turn out to replace another."""
+        if self._bytes - self._largest + size > MOST_RUN_BYTES:
+            raise OverLimit(_too_many_bytes())
+
+    def take(self, trace_id: str, size: int, is_repeated: bool) -> None:
+        """Copies of one trace in one upload all lie in the scratch folder, and so all count."""
+        self._bytes += size - (0 if is_repeated else self._sizes.get(trace_id, 0))
+        self._sizes[trace_id] = size
+        if len(self._sizes) > MOST_RUN_FILES:
             raise OverLimit(f"a run may hold at most {MOST_RUN_FILES:,} traces")
         if self._bytes > MOST_RUN_BYTES:
-            raise OverLimit(f"a run may hold at most {MOST_RUN_BYTES // 2**30} GiB, unpacked")
+            raise OverLimit(_too_many_bytes())
 
 
-def _stage(scratch: Path, file_name: str, room: _Room, receipt: Receipt) -> dict[str, Path]:
+def _too_many_bytes() -> str:
+    return f"a run may hold at most {MOST_RUN_BYTES // 2**30} GiB, unpacked"
+
+
+def _stage(scratch: Path, file_name: str, room: _Room, receipt: Receipt) -> dict[str, _Copy]:
     upload = scratch / "upload"
-    staged: dict[str, Path] = {}
+    staged: dict[str, _Copy] = {}
     file = files.File(file_name, upload.stat().st_size, None, True, lambda: upload.open("rb"))
     try:
         with file.open() as stream:
             members = files.unpack(file, stream, lambda bad: receipt.rejected.append(str(bad)))
             for number, (name, member) in enumerate(members):
                 try:
-                    trace_id = _copy_trace(name, member, scratch / str(number), room)
+                    trace_id, copy = _copy_trace(name, member, scratch / str(number), room)
                 except OverLimit:
                     raise
                 except InputError as problem:
+                    (scratch / str(number)).unlink(missing_ok=True)
                     if name == file_name or files.is_worth_naming(name, problem):
                         receipt.rejected.append(str(problem))
                     continue
                 except files.UNPACKING_ERRORS as error:
-                    receipt.rejected.append(f"{name}: cannot be unpacked ({error})")
+                    receipt.rejected.append(_blame_archive(name, error))
                     continue
-                if not _is_older_copy(scratch / str(number), staged.get(trace_id)):
-                    staged[trace_id] = scratch / str(number)
+                room.take(trace_id, copy.path.stat().st_size, trace_id in staged)
+                if trace_id not in staged or copy.extent.exceeds(staged[trace_id].extent):
+                    staged[trace_id] = copy
     except OverLimit:
         raise
     except (*files.UNPACKING_ERRORS, ValueError) as error:
-        receipt.rejected.append(f"{file_name}: cannot be unpacked ({error})")
+        receipt.rejected.append(_blame_archive(file_name, error))
     if not staged and not receipt.rejected:
         receipt.rejected.append(str(NotATrace(f"{file_name}: holds no traces")))
     return staged
 
 
-def _copy_trace(name: str, member: IO[bytes], target: Path, room: _Room) -> str:
+def _blame_archive(name: str, error: Exception) -> str:
+    """A bad archive gives no errno, or that of a seek to nowhere. Any other is our own disk's."""
+    if getattr(error, "errno", None) not in (None, errno.EINVAL):
+        raise error
+    return f"{name}: cannot be unpacked ({error})"
+
+
+def _copy_trace(name: str, member: IO[bytes], target: Path, room: _Room) -> tuple[str, _Copy]:
     block = member.read(len(wire.PREAMBLE))
     files.check_preamble(name, block)
-    room.take(traces=1)
     with target.open("wb") as copy:
         while block:
-            room.take(len(block))
+            room.check(copy.tell() + len(block))
             copy.write(block)
             block = member.read(1 << 20)
         copy.flush()
         os.fsync(copy.fileno())
+    _cut_padding(target)
     with target.open("rb") as stored:
         process = files.read_process(name, stored)
+        extent = files.measure(name, stored)
     identity = repr((process.host, process.pid, process.start_unix_us)).encode()
-    return f"rank{process.rank}-{hashlib.sha256(identity).hexdigest()[:10]}"
+    trace_id = f"rank{process.rank}-{hashlib.sha256(identity).hexdigest()[:10]}"
+    return trace_id, _Copy(name, target, extent)
 
 
-def _is_older_copy(new: Path, known: Path | None) -> bool:
-    """The start of what is already here. A compacted trace is shorter too, but not a prefix."""
-    if known is None or not known.exists() or new.stat().st_size >= known.stat().st_size:
-        return False
-    with new.open("rb") as a, known.open("rb") as b:
-        for file in (a, b):
-            file.seek(max(new.stat().st_size - 256, 0))
-        tail = a.read()
-        return b.read(len(tail)) == tail
+def _keep(store: Store, run: str, trace_id: str, copy: _Copy, receipt: Receipt) -> None:
+    target = holdings.path_of(store, run, trace_id)
+    with holdings.lock(target):
+        known, size = _measure(target), copy.path.stat().st_size
+        damage = f"{copy.name}: is damaged after byte {copy.extent.usable_bytes:,}"
+        if known is None or copy.extent.exceeds(known):
+            holdings.put(store, run, trace_id, copy.path, copy.name)
+            if copy.extent.is_damaged:
+                receipt.warnings.append(f"{damage}, and only what comes before is read")
+        elif copy.extent.is_damaged and copy.extent != known:
+            receipt.rejected.append(f"{damage}, so the better copy that is here was kept")
+            return
+        else:
+            size = target.stat().st_size
+        receipt.traces.append({"id": trace_id, "bytes": size})
+
+
+def _measure(path: Path) -> files.Extent | None:
+    try:
+        with path.open("rb") as stream:
+            return files.measure(path.name, stream)
+    except (FileNotFoundError, InputError):
+        return None
+
+
+def _cut_padding(path: Path) -> int:
+    """A plain copy of a running trace ends in zeros, after which nothing could be appended."""
+    size = path.stat().st_size
+    if size % wire.BLOCK_BYTES:
+        return size
+    with files.list_files(str(path))[0].open() as trace:
+        filled = trace.seek(0, os.SEEK_END)
+    with path.open("r+b") as trace:
+        trace.seek(max(size - len(_PADDING_SIGN), 0))
+        return trace.truncate(filled) if trace.read() == _PADDING_SIGN else size

@@ -1,6 +1,6 @@
 """Runs that are open in memory, shared by everyone who looks at them. It holds no selection."""
 
-import collections
+import contextlib
 import dataclasses
 import threading
 import time
@@ -10,24 +10,36 @@ from typing import Any, TypeVar
 from ..analyzer import InputError, Report, Run
 from ..analyzer.exceptions import NoTraces
 from ..analyzer.live import Follower
-from .store import Store, StoredRun
+from . import outlines
+from .store import Store, StoredRun, StoreError
 
 T = TypeVar("T")
-_MOST_OPEN, _MOST_REMEMBERED = 4, 24
-_SMALL_RUN_BYTES = 20 * 2**20
+_MOST_IDLE, _MOST_OPEN, _MOST_REMEMBERED = 4, 32, 24
+_IDLE_SECONDS = 10  # a page asks more often than this
 
 
 class Snapshot:
     """A run as it was at one moment, with whatever has been worked out from it."""
 
-    def __init__(self, stored: StoredRun, run: Run, report: Report) -> None:
-        self.stored, self.run, self.report = stored, run, report
+    def __init__(self, stored: StoredRun, run: Run, report: Report, grew_at: float = 0) -> None:
+        self.stored, self.run, self.report, self.grew_at = stored, run, report, grew_at
+        self.live_until = outlines.live_until(run, grew_at)
+        self.progress = {trace.name: trace.last_seq for trace in run.traces}
         self._remembered: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
     @property
     def is_live(self) -> bool:
+        """Some rank has not ended, as far as its trace says."""
         return any(rank.state in ("running", "waiting") for rank in self.report.ranks)
+
+    @property
+    def is_writing(self) -> bool:
+        return time.time() < self.live_until
+
+    @property
+    def is_running_well(self) -> bool:
+        return self.is_writing and outlines.is_healthy(self.report)
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         with self._locks.setdefault(key, threading.Lock()):
@@ -39,83 +51,117 @@ class Snapshot:
         return value
 
 
-class _Open:
-    def __init__(self, follower: Follower, created: float) -> None:
-        self.follower, self.created = follower, created
-        self.lock = threading.Lock()
-        self.snapshot: Snapshot | None = None
-        self.next_refresh = 0.0
+class Reading:
+    """One run, read again and again. Each time, the store hears what was found."""
+
+    def __init__(self, store: Store, stored: StoredRun, attempt: int | None = None) -> None:
+        self._store, self._name, self.created = store, stored.name, stored.created
+        self._follower = Follower(store.paths(stored), attempt)
+        self._is_latest = attempt is None
+        self._lock = threading.Lock()
+        self._next_refresh = 0.0
+        self._revision, self._rejected = -1, stored.rejected
+        self.used = time.monotonic()
+        self.stored = stored
+        self.outcome: Snapshot | InputError | None = None
+
+    @property
+    def is_due(self) -> bool:
+        """A large live run is not read nonstop."""
+        return time.monotonic() >= self._next_refresh and not self._lock.locked()
+
+    @property
+    def lacks_an_upload(self) -> bool:
+        is_same = self._revision == self._store.revision(self._name)
+        return not is_same or self._rejected != self._store.get(self._name).rejected
+
+    def refresh(self) -> Snapshot | InputError:
+        with self._lock:
+            started = time.monotonic()
+            revision, stored = self._store.revision(self._name), self._store.get(self._name)
+            stamp = outlines.stamp(stored.linked_paths) if stored.linked_paths else ""
+            try:
+                outcome: Snapshot | InputError = self._read(stored)
+            except InputError as problem:
+                outcome = _explained(problem, stored)
+            except Exception:
+                self.outcome = None  # or an old verdict would stand for good
+                raise
+            outline = (
+                outlines.of(outcome.run, outcome.report, outcome.live_until)
+                if isinstance(outcome, Snapshot)
+                else outlines.of_problem(outcome)
+            )
+            if self._is_latest:
+                self.stored = self._store.conclude(self._name, revision, **outline, stamp=stamp)
+            self.outcome, self._revision, self._rejected = outcome, revision, stored.rejected
+            self._next_refresh = time.monotonic() + 2 * (time.monotonic() - started)
+            return outcome
+
+    def _read(self, stored: StoredRun) -> Snapshot:
+        run, report = self._follower.refresh()
+        grew_at = self._store.grew_at(self._name)
+        if isinstance(known := self.outcome, Snapshot):
+            if known.run is run and known.stored.rejected == stored.rejected:
+                return known
+            has_grown = any(t.last_seq > known.progress.get(t.name, t.last_seq) for t in run.traces)
+            grew_at = max(grew_at, time.time() if has_grown else known.grew_at)
+        notes = (*(f"Skipped {problem}" for problem in stored.rejected), *report.notes)
+        return Snapshot(stored, run, dataclasses.replace(report, notes=notes), grew_at)
 
 
 class OpenRuns:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._open: collections.OrderedDict[str, _Open] = collections.OrderedDict()
-        self._samples: dict[str, StoredRun] = {}
+        self._open: dict[tuple[str, int | None], Reading] = {}
         self._lock = threading.Lock()
 
-    def snapshot(self, name: str, refresh: bool = True) -> Snapshot:
+    def snapshot(self, name: str, refresh: bool = True, attempt: int | None = None) -> Snapshot:
         """Raises StoreError for an unknown run, and InputError for one that cannot be read."""
+        reading = self._reading(name, attempt)
+        outcome = reading.outcome
+        if outcome is None or (refresh and (reading.is_due or reading.lacks_an_upload)):
+            outcome = reading.refresh()
+        if isinstance(outcome, InputError):
+            raise type(outcome)(str(outcome))
+        return outcome
+
+    def glance(self, name: str, patience: float = 1.0) -> Snapshot | InputError | None:
+        """The latest that is known. A refresh that takes longer goes on in the background."""
+        reading = self._reading(name)
+
+        def refresh() -> None:
+            with contextlib.suppress(StoreError):  # deleted meanwhile
+                reading.refresh()
+
+        if reading.is_due:
+            thread = threading.Thread(target=refresh, daemon=True)
+            thread.start()
+            thread.join(patience)
+        return reading.outcome
+
+    def read_once(self, stored: StoredRun) -> StoredRun:
+        """Brings a run's outline up to date, and pushes no open run out of memory."""
+        reading = self._open.get((stored.name, None))
+        if reading is None or reading.created != stored.created:
+            reading = Reading(self.store, stored)
+        reading.refresh()
+        return reading.stored
+
+    def _reading(self, name: str, attempt: int | None = None) -> Reading:
         stored = self.store.get(name)
-        entry = self._entry(stored)
-        # An upload clears the stored verdict. Otherwise a large live run is not re-read nonstop.
-        is_due = refresh and (not stored.verdict or time.monotonic() >= entry.next_refresh)
-        if entry.snapshot and not is_due:
-            return entry.snapshot
-        with entry.lock:
-            started = time.monotonic()
-            entry.snapshot = _read(entry.follower, stored, entry.snapshot)
-            entry.next_refresh = time.monotonic() + 2 * (time.monotonic() - started)
-            report = entry.snapshot.report
-            self.store.update(name, verdict=report.verdict.value, summary=report.summary)
-            return entry.snapshot
-
-    def listing(self) -> list[StoredRun]:
-        """A verdict that an upload has outdated is worked out again, where that is quick."""
-        return [
-            self._with_verdict(run) if self._needs_verdict(run) else run
-            for run in self.store.runs()
-        ]
-
-    def samples(self) -> list[StoredRun]:
-        for sample in self.store.samples():
-            if sample.name not in self._samples:
-                self._samples[sample.name] = self._with_verdict(sample)
-        return list(self._samples.values())
-
-    def _entry(self, stored: StoredRun) -> _Open:
         with self._lock:
-            entry = self._open.pop(stored.name, None)
-            if entry is None or entry.created != stored.created:
-                entry = _Open(Follower(self.store.paths(stored)), stored.created)
-            self._open[stored.name] = entry
-            while len(self._open) > _MOST_OPEN:
-                self._open.popitem(last=False)
-            return entry
-
-    def _needs_verdict(self, run: StoredRun) -> bool:
-        if run.verdict or run.linked_paths:
-            return False
-        traces = self.store.traces_folder(run.name).glob("*.pb")
-        return sum(trace.stat().st_size for trace in traces) < _SMALL_RUN_BYTES
-
-    def _with_verdict(self, run: StoredRun) -> StoredRun:
-        try:
-            report = _read(Follower(self.store.paths(run)), run, None).report
-        except InputError:
-            return dataclasses.replace(run, summary="No readable traces.")
-        return self.store.update(run.name, verdict=report.verdict.value, summary=report.summary)
+            reading = self._open.pop((name, attempt), None)
+            if reading is None or reading.created != stored.created:
+                reading = Reading(self.store, stored, attempt)
+            self._open[name, attempt], reading.used = reading, time.monotonic()
+            for other, oldest in list(self._open.items())[:-_MOST_IDLE]:
+                if reading.used - oldest.used > _IDLE_SECONDS or len(self._open) > _MOST_OPEN:
+                    del self._open[other]
+            return reading
 
 
-def _read(follower: Follower, stored: StoredRun, known: Snapshot | None) -> Snapshot:
-    try:
-        run, report = follower.refresh()
-    except InputError as problem:
-        message = "; ".join(stored.rejected) or str(problem)
-        if not stored.linked_paths and not stored.rejected and isinstance(problem, NoTraces):
-            message = "no traces have been uploaded to this run yet"
-        raise InputError(message) from None
-    if known and known.run is run and known.stored.rejected == stored.rejected:
-        return known
-    skipped = tuple(f"Skipped {problem}" for problem in stored.rejected)
-    return Snapshot(stored, run, dataclasses.replace(report, notes=skipped + report.notes))
+def _explained(problem: InputError, stored: StoredRun) -> InputError:
+    if stored.linked_paths or not isinstance(problem, NoTraces):
+        return problem
+    return NoTraces("; ".join(stored.rejected) or "no traces have been uploaded to this run yet")

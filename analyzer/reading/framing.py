@@ -47,7 +47,7 @@ class Framer:
         self.offset = len(wire.PREAMBLE)  # all before this was handed out
         self.damaged = False
         self.leftover = 0  # bytes of an unfinished record at the end
-        self._seq = 0
+        self.last_seq = 0
         self._crc = 0
 
     def split(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -68,7 +68,7 @@ class Framer:
         # No record ends in a zero byte, and a cut one must not be completed by padding.
         is_mapped = buffer.endswith(b"\0") and not (self.offset + len(buffer)) % wire.BLOCK_BYTES
         buffer = buffer.rstrip(b"\0")
-        ends, self._seq, broken = _walk(buffer, self._seq)
+        ends, self.last_seq, broken = _walk(buffer, self.last_seq)
         self.damaged = broken or len(buffer) > limits.MOST_RECORD_BYTES
         whole = ends[-1] if ends else 0
         # A mapped trace lacks nothing: its process had got no further.
@@ -88,12 +88,12 @@ class Framer:
             actual = zlib.crc32(view[start : end - wire.SYNC_BYTES], self._crc)
             if buffer[end - wire.SYNC_BYTES : end] != wire.sync(actual, seq) or crc != actual:
                 return start, end
-            start, self._seq, self._crc = end, seq, 0
+            start, self.last_seq, self._crc = end, seq, 0
         return start, 0
 
     def _salvage(self, stretch: bytes) -> bytes:
         """The records before a break in the framing. Without one, any value may be the bad one."""
-        ends, _, _ = _walk(stretch, self._seq)
+        ends, _, _ = _walk(stretch, self.last_seq)
         usable = ends[-1] if ends and ends[-1] < len(stretch) else 0
         self.offset += usable
         return stretch[:usable]

@@ -1,55 +1,16 @@
 """The dashboard in a real browser. Each test demands a clean console and no outside request."""
 
-import os
 import re
 import shutil
 
 import pytest
 from builder import SAMPLES, line
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from real import dashboard
 
 from tracediff.recorder.format.definitions import Label, Member
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = (
-        os.environ.get("TRACEDIFF_CHROMIUM")
-        or shutil.which("chromium")
-        or shutil.which("chromium-browser")
-    )
-    if not program:
-        message = "the browser tests need Chromium: install it, or set TRACEDIFF_CHROMIUM"
-        (pytest.fail if os.environ.get("TRACEDIFF_REQUIRE_BROWSER") else pytest.skip)(message)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    with dashboard(tmp_path_factory.mktemp("data")) as served:
-        yield served
-
-
-@pytest.fixture
-def page(browser):
-    context = browser.new_context(viewport={"width": 1280, "height": 800})
-    page, problems = context.new_page(), []
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(str(error)))
-    page.on(
-        "request",
-        lambda r: (
-            r.url.startswith(("http://127.0.0.1:", "blob:", "file:")) or problems.append(r.url)
-        ),
-    )
-    yield page
-    context.close()
-    assert problems == []
 
 
 def upload(page, address, files):

@@ -1,81 +1,115 @@
 // Files stream to the API one by one. Dash's own upload would hold each in memory as base64.
 (() => {
-  const picker = Object.assign(document.createElement("input"), { type: "file", multiple: true, hidden: true });
-  document.body.append(picker);
+  const { actions, element, notice } = tracediff;
+  const MOST_BYTES = Number(document.body.dataset.mostBytes);
+  const MEANT_AS_A_TRACE = /^rank.*\.pb$|\.(zip|tar|tgz|gz|xz|bz2)$/;
 
-  function show(...children) {
-    document.getElementById("upload-status")?.replaceChildren(...children);
+  // As store.new_name. The run comes to be with its first trace, so a failure leaves none behind.
+  function newName() {
+    const digits = new Date().toISOString().replace(/\D/g, "");
+    const random = crypto.getRandomValues(new Uint32Array(1))[0].toString(16).padStart(8, "0");
+    return `${digits.slice(0, 8)}-${digits.slice(8, 14)}-${random.slice(2)}`;
   }
 
-  function element(tag, properties) {
-    return Object.assign(document.createElement(tag), properties);
+  // Logs and checkpoints lie beside traces in a folder, and are nobody's mistake.
+  async function isWanted({ file, name }) {
+    if (!name.includes("/")) return true;
+    if (name.includes("/.")) return false;
+    return MEANT_AS_A_TRACE.test(file.name) || (await file.slice(2, 11).text().catch(() => "")) === "tracediff";
   }
 
-  function request(method, address, body, onProgress) {
-    return new Promise((resolve, reject) => {
+  // Resolves to the number of traces taken, and the problems, each with the user's name for the file.
+  function send(run, { file, name }, onProgress) {
+    return new Promise((resolve) => {
+      const fail = (why) => resolve({ traces: 0, problems: [why.startsWith(name) ? why : `${name}: ${why}`] });
+      if (file.size > MOST_BYTES) return fail(`is over the limit of ${MOST_BYTES / 2 ** 30} GiB`);
       const call = Object.assign(new XMLHttpRequest(), { responseType: "json" });
-      call.open(method, address);
-      call.upload.onprogress = (event) => onProgress?.(event.loaded);
-      call.onload = () => resolve(call.response || { error: `the server answered ${call.status}` });
-      call.onerror = () => reject(new Error("the dashboard cannot be reached, or the file cannot be read"));
-      call.send(body);
+      call.open("PUT", tracediff.url(`/api/runs/${run}/files/upload?lenient&${new URLSearchParams({ name })}`));
+      call.upload.onprogress = (event) => onProgress(event.loaded);
+      call.onerror = () => fail("the dashboard cannot be reached, or the file has changed or cannot be read");
+      call.onload = () => {
+        const answer = call.response;
+        if (answer?.traces) resolve({ traces: answer.traces.length, problems: answer.rejected });
+        else fail(answer?.error || (call.status === 413 ? "is too large for the proxy in front of the dashboard" : `the server answered ${call.status}`));
+      };
+      call.send(file);
     });
   }
 
-  async function upload(files) {
-    const limit = Number(document.getElementById("upload-status").dataset.limit);
-    const tooLarge = files.find((file) => file.size > limit);
-    if (tooLarge) throw new Error(`${tooLarge.name} is over the limit of ${limit / 2 ** 30} GiB`);
-    const bar = element("progress", { max: files.reduce((sum, file) => sum + file.size, 1), value: 0 });
+  async function upload(run, items, box = notice()) {
+    const from = location.pathname;
+    const bar = element("progress", { max: items.reduce((sum, { file }) => sum + file.size, 1), value: 0 });
     const caption = element("p");
-    show(bar, caption);
-    const title = files.slice(0, 3).map((file) => file.name).join(", ") + (files.length > 3 ? ", ..." : "");
-    const { run, error } = await request("POST", `/api/runs?title=${encodeURIComponent(title)}`);
-    if (error) throw new Error(error);
-    const problems = [];
+    box.show([caption, bar], []);
+    const failed = [];
+    const messages = [];
     let done = 0;
-    let traces = 0;
-    for (const [index, file] of files.entries()) {
-      caption.textContent = `Uploading ${file.name} (${index + 1} of ${files.length})`;
-      const address = `/api/runs/${run}/files/${encodeURIComponent(file.name)}?lenient`;
-      const answer = await request("PUT", address, file, (sent) => (bar.value = done + sent));
-      done += file.size;
-      traces += answer.traces?.length || 0;
-      problems.push(...(answer.rejected || [answer.error]));
+    let taken = 0;
+    for (const [index, item] of items.entries()) {
+      caption.textContent = `Uploading ${item.name} (${index + 1} of ${items.length})`;
+      const { traces, problems } = await send(run, item, (sent) => (bar.value = done + sent));
+      done += item.file.size;
+      taken += traces;
+      messages.push(...problems);
+      if (problems.length) failed.push(item);
     }
-    if (!traces) {
-      await request("DELETE", `/api/runs/${run}`);
-      throw new Error(problems.join("; "));
+    if (failed.length) box.fail(messages, () => upload(run, failed, box));
+    else box.close();
+    // Someone who has moved on meanwhile is left where they are.
+    if (taken && location.pathname === from && shownRun() !== run) tracediff.go(tracediff.url(`/runs/${run}`));
+    else tracediff.poll();
+  }
+
+  const shownRun = () => document.querySelector("[data-upload-to]")?.dataset.uploadTo;
+
+  async function start(found) {
+    const run = shownRun() || newName();
+    try {
+      const items = await found;
+      const wanted = await Promise.all(items.map(isWanted));
+      if (wanted.includes(true)) await upload(run, items.filter((_, index) => wanted[index]));
+      else notice().fail([`${items[0]?.name.split("/")[0] || "The folder"}: holds no traces`]);
+    } catch (error) {
+      notice().fail([`The files cannot be read: ${error.message}`]);
     }
-    caption.textContent = "Reading the traces";
-    dash_clientside.tracediff.go(`/runs/${run}`);
   }
 
-  function start(files) {
-    if (!files.length || !document.getElementById("upload-status")) return;
-    upload(files).catch((error) => show(element("p", { className: "failure", textContent: error.message })));
+  async function filesUnder(entry) {
+    if (entry.isFile) return [{ file: await new Promise((...ends) => entry.file(...ends)), name: entry.fullPath.slice(1) }];
+    const reader = entry.createReader();
+    const items = [];
+    for (let batch; (batch = await new Promise((...ends) => reader.readEntries(...ends))).length; ) {
+      for (const child of batch) if (!child.name.startsWith(".")) items.push(...(await filesUnder(child)));
+    }
+    return items;
   }
 
-  async function remove(button) {
-    if (!confirm(`${button.getAttribute("aria-label")}?`)) return;
-    await request("DELETE", `/api/runs/${button.dataset.run}`);
-    dash_clientside.set_props("version", { data: `deleted ${button.dataset.run}` });
+  // The browser takes the items away once the event is over.
+  function dropped(transfer) {
+    const found = [...transfer.items].filter((item) => item.kind === "file").map((item) => {
+      const entry = item.webkitGetAsEntry();
+      const file = item.getAsFile();
+      return entry?.isDirectory ? filesUnder(entry) : [{ file, name: file.name }];
+    });
+    return Promise.all(found).then((lists) => lists.flat());
   }
 
-  picker.addEventListener("change", () => {
-    start([...picker.files]);
-    picker.value = "";
-  });
-  document.addEventListener("click", (event) => {
-    const button = event.target.closest("[data-action]");
-    if (button?.dataset.action === "pick") picker.click();
-    if (button?.dataset.action === "delete") remove(button);
-  });
+  for (const [action, properties] of Object.entries({ pick: { multiple: true }, pickFolder: { webkitdirectory: true } })) {
+    const picker = element("input", { type: "file", hidden: true, ...properties });
+    picker.onchange = () => {
+      start([...picker.files].map((file) => ({ file, name: file.webkitRelativePath || file.name })));
+      picker.value = "";
+    };
+    document.body.append(picker);
+    actions[action] = () => picker.click();
+  }
+
   for (const name of ["dragover", "dragleave", "drop"]) {
     document.addEventListener(name, (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
       event.preventDefault();
       document.querySelector(".drop")?.classList.toggle("hovered", name === "dragover");
-      if (name === "drop") start([...event.dataTransfer.files]);
+      if (name === "drop") start(dropped(event.dataTransfer));
     });
   }
 })();

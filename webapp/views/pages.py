@@ -1,77 +1,45 @@
-"""Which page a URL names, and the frame around it."""
+"""The views of one run."""
 
-import hashlib
 import threading
-from dataclasses import dataclass, field
-from typing import Any
 
-from ...analyzer import InputError, wording
 from ...analyzer.renderers import html
-from ...analyzer.renderers.markup import Child, Element, el
+from ...analyzer.renderers.markup import Element, el
+from .. import frame
+from ..frame import Page
 from ..open_runs import OpenRuns, Snapshot
 from ..selection import VIEWS, Selection
-from ..store import StoreError
-from . import diff, focus, pictures, start
-
-REGIONS = ("head", "lead", "controls", "body", "aside")
+from . import diff, focus, pictures
 
 
-@dataclass(frozen=True)
-class Page:
-    regions: dict[str, Element | None]
-    version: str = ""
-    figures: dict[str, Any] = field(default_factory=dict)
-
-
-def page(open_runs: OpenRuns, path: str, query: str, refresh: bool) -> Page:
-    name = _run_name(path)
-    if name is None:
-        regions = {"head": _head(), "lead": start.drop_zone(), "body": start.lists(open_runs)}
-        return Page(dict(regions), version(open_runs, path))
-    try:
-        snapshot = open_runs.snapshot(name, refresh)
-    except (StoreError, InputError) as problem:
-        return Page({"head": _head(), "lead": _problem(problem)}, _digest(str(problem)))
-    selection = Selection.from_url(name, query)
-    regions = {"head": _head(_run_bar(snapshot, selection)), "lead": _lead(snapshot, selection)}
-    drawn: dict[str, Any] = {}
+def run_page(open_runs: OpenRuns, snapshot: Snapshot, selection: Selection) -> Page:
+    """Every region but the head."""
+    regions = {"lead": _lead(snapshot, selection)}
     if selection.view == "diff":
-        regions |= diff.regions(snapshot, selection)
-    elif selection.view == "pictures":
-        regions["body"], drawn = pictures.view(snapshot, selection)
-    elif selection.view == "ranks":
+        return Page(regions | diff.regions(snapshot, selection))
+    if selection.view == "pictures":
+        regions["body"], figures = pictures.view(snapshot, selection)
+        return Page(regions, figures)
+    if selection.view == "ranks":
         hint = el("p.muted", "A marked value differs from what most ranks have.")
         regions["body"] = el("div", html.rank_table(snapshot.report.ranks), hint)
     else:
         regions["body"] = _answer(snapshot, selection)
         if not snapshot.is_live:
             snapshot.remember("preparing", lambda: _prepare(snapshot, selection))
-    return Page(dict(regions), _version_of(snapshot), drawn)
+    return Page(regions)
 
 
-def version(open_runs: OpenRuns, path: str) -> str:
-    """Changes when the page at `path` should be drawn again."""
-    name = _run_name(path)
-    if name is None:
-        return _digest(repr(open_runs.listing()))
-    try:
-        return _version_of(open_runs.snapshot(name))
-    except (StoreError, InputError) as problem:
-        return _digest(str(problem))
-
-
-def _version_of(snapshot: Snapshot) -> str:
-    report = snapshot.report
-    states = [(rank.state, rank.collectives) for rank in report.ranks]
-    return _digest(repr((report.headline, report.summary, report.warnings, report.notes, states)))
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
-def _run_name(path: str) -> str | None:
-    return path.removeprefix("/runs/").strip("/") or None if path.startswith("/runs/") else None
+def tabs(selection: Selection, is_shown: bool = True) -> list[Element]:
+    """`is_shown` is false on a page of the run that is none of its views."""
+    return [
+        el(
+            "a",
+            view.capitalize(),
+            href=selection.url(view=view),
+            aria_current="page" if is_shown and view == selection.view else None,
+        )
+        for view in VIEWS
+    ]
 
 
 def _prepare(snapshot: Snapshot, selection: Selection) -> threading.Timer:
@@ -85,32 +53,6 @@ def _prepare(snapshot: Snapshot, selection: Selection) -> threading.Timer:
     timer.daemon = True
     timer.start()
     return timer
-
-
-def _head(*content: Child) -> Element:
-    theme = el("button.button", "Theme", data_action="theme", title="Switch between light and dark")
-    return el(
-        "header.bar", el("a.brand", "tracediff", href="/runs"), content or el("span.grows"), theme
-    )
-
-
-def _run_bar(snapshot: Snapshot, selection: Selection) -> list[Child]:
-    tabs = (
-        el(
-            "a",
-            view.capitalize(),
-            href=selection.url(view=view),
-            aria_current="page" if view == selection.view else None,
-        )
-        for view in VIEWS
-    )
-    download = f"/api/runs/{selection.run}/report.html"
-    return [
-        el("nav.tabs", tabs, aria_label="Views"),
-        el("span.run-title.grows", snapshot.stored.title),
-        el("span.live", "not ended") if snapshot.is_live else None,
-        el("a.button", "Save report", href=download, download=f"tracediff-{selection.run}.html"),
-    ]
 
 
 def _lead(snapshot: Snapshot, selection: Selection) -> Element:
@@ -129,7 +71,7 @@ def _lead(snapshot: Snapshot, selection: Selection) -> Element:
         step("Next finding", current + 1, "n"),
         aria_label="Findings",
     )
-    headline = html.headline(snapshot.report, focus.finding(snapshot, selection))
+    headline = frame.headline(snapshot, focus.finding(snapshot, selection))
     return el("div.lead", headline, steps if len(findings) > 1 else None)
 
 
@@ -153,15 +95,4 @@ def _answer(snapshot: Snapshot, selection: Selection) -> Element:
         html.notes(snapshot.report),
         table,
         links,
-    )
-
-
-def _problem(problem: Exception) -> Element:
-    is_unknown = isinstance(problem, StoreError)
-    return el(
-        "section.problem",
-        el("h1", "No such run" if is_unknown else "Nothing to show yet"),
-        el("p.summary", str(problem) if ": " in str(problem) else wording.sentence(str(problem))),
-        el("p", el("a.button", "Back to the runs", href="/runs")),
-        role="alert",
     )

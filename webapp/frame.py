@@ -1,0 +1,101 @@
+"""What surrounds every view: the regions of a page, the bar on top, and a run's name and state."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..analyzer import Finding, InputError, Verdict, wording
+from ..analyzer.exceptions import NoTraces
+from ..analyzer.renderers import html
+from ..analyzer.renderers.markup import Child, Element, el
+from . import outlines
+from .open_runs import Snapshot
+from .store import StoredRun, StoreError
+
+REGIONS = ("head", "lead", "controls", "body", "aside")
+
+
+@dataclass(frozen=True)
+class Page:
+    regions: Mapping[str, Element | None]
+    figures: dict[str, Any] = field(default_factory=dict)
+
+
+def head(*content: Child, run: StoredRun | None = None) -> Element:
+    """Files that are dropped on the page go to `run`, if it takes any."""
+    return el(
+        "header.bar",
+        el("a.brand", "tracediff", href="/runs"),
+        content or el("span.grows"),
+        el("button.button", "Theme", data_action="theme", title="Switch between light and dark"),
+        data_upload_to=run.name if run and not run.linked_paths else None,
+    )
+
+
+def run_head(
+    run: StoredRun, snapshot: Snapshot | None, tabs: list[Element], on_files: bool = False
+) -> Element:
+    current = "page" if on_files else None
+    files = el("a", "Files", href=f"/runs/{run.name}/files", aria_current=current)
+    download = f"/api/runs/{run.name}/report.html"
+    save = el("a.button", "Save report", href=download, download=f"tracediff-{run.name}.html")
+    return head(
+        el("nav.tabs", tabs, None if run.is_sample else files, aria_label="Views"),
+        el("span.run-title.grows", title(run)),
+        [_pulse(snapshot), save] if snapshot else None,
+        run=run,
+    )
+
+
+def headline(snapshot: Snapshot, finding: Finding | None) -> Element:
+    if not snapshot.is_running_well:
+        return html.headline(snapshot.report, finding)
+    return _headline(outlines.RUNNING, "Running: nothing wrong so far", snapshot.report.summary)
+
+
+def title(run: StoredRun) -> list[Child]:
+    if run.is_titled or not run.ranks:
+        return [run.title]
+    return [f"{outlines.job(run)}, ", moment(run.started)]
+
+
+def moment(unix_time: float) -> Element:
+    """The browser shows it in the reader's zone."""
+    exact = outlines.utc(unix_time, "%Y-%m-%dT%H:%M:%SZ")
+    return el("time", outlines.utc(unix_time), datetime=exact)
+
+
+def badge(state: str) -> Element:
+    if any(state == verdict.value for verdict in Verdict):
+        return html.badge(Verdict(state))
+    return el(f"span.badge.{state if state.isalpha() else ''}", state)
+
+
+def problem(error: StoreError | InputError, run: StoredRun | None) -> Element:
+    text = str(error) if ": " in str(error) else wording.sentence(str(error))
+    if run and run.linked_paths and isinstance(error, NoTraces):
+        where = wording.listing(run.linked_paths, 2)
+        said = _headline(outlines.WATCHING, f"Watching {where}", "Traces show here as they come.")
+        return dataclasses.replace(said, children=(*said.children, el("p.muted", text)))
+    return el(
+        "section.problem",
+        el("h1", "No such run" if isinstance(error, StoreError) else "Nothing to show yet"),
+        el("p.summary", text),
+        el("p", el("a.button", "Back to the runs", href="/runs")),
+        role="alert",
+    )
+
+
+def _headline(state: str, text: str, summary: str) -> Element:
+    return el(
+        "section.headline", el("div.title", badge(state), el("h1", text)), el("p.summary", summary)
+    )
+
+
+def _pulse(snapshot: Snapshot) -> Element | None:
+    if snapshot.is_writing:
+        return el("span.live.writing", "live", title="The traces are growing.")
+    if snapshot.is_live:
+        return el("span.live", "not ended", title="The traces have no end, and are not growing.")
+    return None

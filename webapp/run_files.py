@@ -1,0 +1,91 @@
+"""The page of a run's files: rename the run, add ranks, and remove a trace."""
+
+from collections.abc import Mapping
+
+from ..analyzer import wording
+from ..analyzer.renderers.markup import Element, el
+from . import frame, holdings, outlines, paging, run_list
+from .open_runs import Snapshot
+from .store import Store, StoredRun
+
+_FILES_ON_A_PAGE = 200
+
+
+def regions(
+    store: Store, run: StoredRun, snapshot: Snapshot | None, fields: Mapping[str, str]
+) -> dict[str, Element | None]:
+    heading = el("h1", frame.title(run), data_title_of=run.name)
+    if run.linked_paths:
+        paths = el("ul", (el("li", el("code", path)) for path in run.linked_paths))
+        body = el("div", el("p", "This run shows files that stay where they are:"), paths)
+    else:
+        missing = snapshot.run.missing_ranks if snapshot else []
+        body = el(
+            "div",
+            el("p.help", f"There is no trace of {wording.ranks(missing)}.") if missing else None,
+            run_list.drop_zone(el("h2", "Drop more ranks here")),
+            _rejected(run),
+            _traces(store, run, snapshot, fields),
+        )
+    return {"lead": heading, "controls": None if run.is_sample else _renaming(run), "body": body}
+
+
+def _renaming(run: StoredRun) -> Element:
+    return el(
+        "form.tools",
+        el(
+            "input.field",
+            name="title",
+            value=run.title if run.is_titled else "",
+            placeholder=outlines.job(run),
+            aria_label="Title",
+        ),
+        el("button.button", "Rename", type="submit"),
+        el("span.grows"),
+        run_list.delete_button(run),
+        data_submit="renameRun",
+        data_run=run.name,
+    )
+
+
+def _rejected(run: StoredRun) -> Element | None:
+    if not run.rejected:
+        return None
+    clear = el("button.button", "Clear", data_action="clearRejected", data_run=run.name)
+    return el(
+        "section",
+        el("div.tools", el("h2", "Files that were not taken"), clear),
+        el("ul.notes", (el("li", problem) for problem in run.rejected)),
+    )
+
+
+def _traces(
+    store: Store, run: StoredRun, snapshot: Snapshot | None, fields: Mapping[str, str]
+) -> Element:
+    held = holdings.traces(store, run.name)
+    shown, pager = paging.page_of(held, _FILES_ON_A_PAGE, f"/runs/{run.name}/files", fields)
+    used = {trace.name: trace for trace in snapshot.run.traces} if snapshot else {}
+
+    def row(trace: holdings.Held) -> Element:
+        name, read = holdings.name_of(store, run.name, trace.id), used.get(str(trace.path))
+        remove = el(
+            "button.button",
+            "Remove",
+            data_action="removeTrace",
+            data_run=run.name,
+            data_trace=trace.id,
+            aria_label=f"Remove {name}, of rank {trace.rank}",
+        )
+        return el(
+            "tr",
+            el("th.fits", str(trace.rank), scope="row"),
+            el("td", name),
+            el("td", read.process.host) if read else el("td.muted", "not in the report"),
+            el("td.fits", wording.size(trace.bytes)),
+            el("td.fits", remove),
+            key=trace.id,
+        )
+
+    titles = (el("th", title, scope="col") for title in ("rank", "file", "host", "size", ""))
+    table = el("table.runs", el("thead", el("tr", titles)), el("tbody", map(row, shown)))
+    return el("div", el("h2", wording.count(len(held), "trace")), table if held else None, pager)

@@ -1,0 +1,150 @@
+"""The start page: drop files, find a run, or try a sample."""
+
+from collections.abc import Mapping, Sequence
+
+from ..analyzer import Verdict, wording
+from ..analyzer.renderers.markup import Element, el
+from . import frame, intake, outlines, paging
+from .store import StoredRun
+
+_RUNS_ON_A_PAGE = 50
+_STATES = (*(verdict.value for verdict in Verdict), outlines.RUNNING)
+
+
+def regions(
+    runs: Sequence[StoredRun], samples: Sequence[StoredRun], fields: Mapping[str, str]
+) -> dict[str, Element | None]:
+    return {
+        "head": frame.head(),
+        "lead": drop_zone(el("h1", "Drop a job's traces here")),
+        "controls": _search(fields) if runs else None,
+        "body": el(
+            "div",
+            _table(runs, fields) if runs else None,
+            el("h2", "Samples, recorded from real jobs"),
+            el("div.samples", map(_sample, samples)),
+        ),
+    }
+
+
+def gist(runs: Sequence[StoredRun]) -> object:
+    """All that the list shows."""
+    return [(r.name, outlines.title(r), outlines.state(r), r.summary, r.ranks) for r in runs]
+
+
+def search(runs: Sequence[StoredRun], words: str, state: str) -> list[StoredRun]:
+    def matches(run: StoredRun) -> bool:
+        known = run.name, outlines.title(run), outlines.job(run), _summary(run), *run.linked_paths
+        text = " ".join(known).casefold()
+        return all(word in text for word in words.casefold().split())
+
+    return [run for run in runs if state in ("", outlines.state(run)) and matches(run)]
+
+
+def drop_zone(heading: Element) -> Element:
+    return el(
+        "section.drop",
+        heading,
+        el(
+            "p.muted",
+            "A folder, or one .pb file for each rank, gzipped or not, or a zip or tar of them. "
+            f"Up to {intake.MOST_UPLOAD_BYTES // 2**30} GiB each.",
+        ),
+        el(
+            "div.links",
+            el("button.button.primary", "Choose files", data_action="pick"),
+            el("button.button", "Choose a folder", data_action="pickFolder"),
+        ),
+        el(
+            "p.muted",
+            "No traces yet? Run each worker with ",
+            el("code", "TRACEDIFF_DIR=traces"),
+            " set.",
+        ),
+    )
+
+
+def delete_button(run: StoredRun) -> Element:
+    what = "Forget" if run.linked_paths else "Delete"
+    return el(
+        "button.button",
+        what,
+        data_action="deleteRun",
+        data_run=run.name,
+        aria_label=f"{what} {outlines.title(run)}",
+    )
+
+
+def _search(fields: Mapping[str, str]) -> Element:
+    chosen = fields.get("verdict", "")
+    options = (
+        el("option", state or "any verdict", value=state, selected=_flag(state == chosen))
+        for state in ("", *_STATES)
+    )
+    words = el(
+        "input.field",
+        type="search",
+        name="q",
+        value=fields.get("q", ""),
+        placeholder="Search titles, scripts and summaries",
+        aria_label="Search the runs",
+    )
+    return el(
+        "form.tools",
+        el("h2", "Runs"),
+        words,
+        el("select.field", options, name="verdict", aria_label="Verdict"),
+        el("button.button", "Compare two runs", type="button", data_action="compare"),
+        role="search",
+        data_submit="searchRuns",
+    )
+
+
+def _flag(is_set: bool) -> str | None:
+    return "true" if is_set else None
+
+
+def _table(runs: Sequence[StoredRun], fields: Mapping[str, str]) -> Element:
+    found = search(runs, fields.get("q", ""), fields.get("verdict", ""))
+    if not found:
+        return el("p.muted", f"No run matches, among {wording.count(len(runs), 'run')}.")
+    shown, pager = paging.page_of(found, _RUNS_ON_A_PAGE, "/runs", fields)
+    return el("div", el("table.runs", el("tbody", map(_row, shown))), pager)
+
+
+def _row(run: StoredRun) -> Element:
+    pick = el(
+        "input",
+        type="checkbox",
+        value=run.name,
+        data_order=str(run.started or run.created),
+        aria_label=f"Pick {outlines.title(run)} to compare",
+    )
+    return el(
+        "tr",
+        el("td.fits", pick),
+        el("td.fits", frame.badge(outlines.state(run))),
+        el(
+            "td",
+            el("a", frame.title(run), href=f"/runs/{run.name}", data_title_of=run.name),
+            el("span.about.muted", outlines.job(run)) if run.is_titled else None,
+            el("div.muted", _summary(run)),
+        ),
+        el("td.fits.muted", "added ", frame.moment(run.created)),
+        el("td.fits", delete_button(run)),
+        key=f"{run.name} {run.created}",  # so that a row's focus and tick stay with its run
+    )
+
+
+def _summary(run: StoredRun) -> str:
+    return "" if outlines.state(run) == outlines.READING else run.summary
+
+
+def _sample(sample: StoredRun) -> Element:
+    return el(
+        "a.sample",
+        frame.badge(outlines.state(sample)),
+        el("span", sample.title),
+        href=f"/runs/{sample.name}",
+        title=sample.summary,
+    )
