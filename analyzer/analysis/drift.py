@@ -210,7 +210,7 @@ def _pair(traces: Sequence[Trace]) -> Iterator[Check]:
             same.setdefault((trace.rank, summary.layout.device), replica)
     reached = np.sort([trace.values.last_step for trace in traces if trace.values.weights])
     for same in found.values():
-        replicas = tuple(same.values())
+        replicas = tuple(same[where] for where in sorted(same))
         # Some ranks look more often than others. That a few of them agree would prove nothing.
         wanted = len(reached) - np.searchsorted(reached, replicas[0].summary.step)
         is_whole = _owner(replicas[0]) >= 0 or len({rank for rank, _ in same}) >= wanted

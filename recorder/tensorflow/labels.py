@@ -200,6 +200,10 @@ def _names(scope: _Scope, values: Sequence[Any]) -> tuple[str, list[Member]]:
         plain = [variables.plain(pair[1]) for pair in pairs] if len(pairs) == len(values) else []
         if plain and all(plain):
             return "gradients", [Member(variables.share(found).name) for found in plain if found]
+    # Gradients that are not on their variables' devices are reduced one by one.
+    alone = scope.get("reduce_implementation", "destinations")
+    if scope.get("batch_reduce_implementation", "self") and mirrored_variable(alone) is not None:
+        return "gradients", [_member(alone)]
     given = scope.outermost("all_reduce", "value", "distribute_lib.py")
     if isinstance(given, Mapping) and len(nest.flatten(given)) == len(values):
         return "values", [Member(path) for path, _ in nest.flatten_with_joined_string_paths(given)]

@@ -60,6 +60,20 @@ for done in range(1, 11):
         checkpoint = tf.train.Checkpoint(weight=weight, seen=seen)
         checkpoint.read(checkpoint.write(str(folder / "own")))
 
+# A hand-made optimizer with a slot, whose gradient comes from no tape.
+with strategy.scope():
+    carried = tf.Variable(tf.ones((4, 2)), name="carried")
+    velocity = tf.Variable(tf.zeros((4, 2)), trainable=False, name="velocity")
+
+
+@tf.function
+def apply(gradient):
+    velocity.assign_add(strategy.reduce("MEAN", strategy.run(lambda: gradient + 0), None))
+    carried.assign_sub(0.01 * velocity)
+
+
+apply(tf.constant(data.normal(size=(4, 2)), tf.float32))
+
 keras.mixed_precision.set_global_policy("mixed_float16")
 with strategy.scope():
     layers = keras.layers

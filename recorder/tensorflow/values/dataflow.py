@@ -50,17 +50,24 @@ class Dataflow:
             for source in names:
                 consumers[source].append(name)
         collectives = [node.name for node in nodes if self._communicates(node)]
-        upstream, downstream = _reach(collectives, sources), _reach(collectives, consumers)
+        accesses = []
         for node in nodes:
             for position, source in enumerate(sources[node.name]):
-                if source not in handles:
-                    continue
-                if node.op == "Identity":
+                if source in handles and node.op == "Identity":
                     handles[node.name] = handles[source]
-                use = self._use_at(node, position)
-                use |= Use.FEEDS * bool(use & Use.READS and node.name in upstream)
-                use |= Use.IS_FED * bool(use & Use.WRITES and node.name in downstream)
-                found[handles[source]] |= use
+                elif source in handles:
+                    accesses.append((node.name, handles[source], self._use_at(node, position)))
+        # Adam's gradient reaches the weights through its slots: a write flows into later reads.
+        writers: dict[int, list[str]] = collections.defaultdict(list)
+        for name, argument, use in accesses:
+            for writer in writers[argument] if use & Use.READS else ():
+                consumers[writer].append(name)
+            writers[argument] += [name] * bool(use & Use.WRITES)
+        upstream, downstream = _reach(collectives, sources), _reach(collectives, consumers)
+        for name, argument, use in accesses:
+            use |= Use.FEEDS * bool(use & Use.READS and name in upstream)
+            use |= Use.IS_FED * bool(use & Use.WRITES and name in downstream)
+            found[argument] |= use
         return found
 
     def _communicates(self, node: Any) -> bool:

@@ -34,13 +34,12 @@ class Schedule:
         was_free = self.is_free
         self._spent_seconds += seconds
         self._spent_bytes += size
-        if was_free and not self.is_free:
-            self._costs.clear()  # from here on, large variables are taken in parts
-        self._costs.append(seconds)
+        if not was_free:  # until now, large variables were taken whole
+            self._costs.append(seconds)
         last, self._last = self._last, (round_number, now, records)
         if last and last[0] == round_number:  # a second look at the same step
             self._last = last
-        elif last and not self.is_free:
+        elif last and not was_free:
             rounds = round_number - last[0]
             time_a_round = max(now - last[1] - seconds, 1e-6) / rounds
             records_a_round = max((records - last[2]) / rounds, 1)
