@@ -5,12 +5,15 @@
 >>> run.to_dataframe()
 """
 
+from .comparison import Change, Comparison
 from .exceptions import InputError, ProblemFound
 from .report import Attempt, Finding, Report, Side, Verdict
 from .run import Run, load
 
 __all__ = [
     "Attempt",
+    "Change",
+    "Comparison",
     "Finding",
     "InputError",
     "ProblemFound",

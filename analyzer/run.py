@@ -7,6 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from . import rules
+from .comparison import Comparison
 from .model.job import Job, SeveralJobs
 from .reading.loader import Loader, Progress
 from .renderers import table, value_table
@@ -40,6 +41,12 @@ class Run(Job):
     def speed(self) -> SpeedReport:
         """Step time, slow ranks, and waiting and bytes by rank and by call site."""
         return speed_summary.summarize(self)
+
+    def compare(self, other: Job, names: tuple[str, str] = ("good", "bad")) -> Comparison:
+        """What changed from this run, the good one, to `other`, and where their training parts."""
+        from .rules import changes
+
+        return changes.compare(self, other, names)
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """One row for each collective that each rank began, on each of its devices."""

@@ -43,6 +43,13 @@ class Sharding(NamedTuple):
     shuffles: tuple[Shuffle, ...]
 
 
+class Draw(NamedTuple):
+    """Random numbers for which the job gave no seed."""
+
+    stack: Stack
+    seed: int  # that Keras took from Python's generator, which may itself be seeded. 0: none
+
+
 class Hook(NamedTuple):
     """Where one of a callback's methods begins."""
 
@@ -70,3 +77,4 @@ class Setup:
     code: Code | None = None  # None: not recorded
     shardings: tuple[Sharding, ...] = ()
     keras_loops: tuple[KerasLoop, ...] = ()
+    draws: tuple[Draw, ...] = ()

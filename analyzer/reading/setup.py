@@ -18,6 +18,7 @@ class SetupEvents:
         self._packages: dict[str, str] = {}
         self._shardings: list[model.Sharding] = []
         self._keras_loops: list[model.KerasLoop] = []
+        self._draws: list[model.Draw] = []
 
     def add_code(self, m: Any) -> None:
         self._has_code = True
@@ -41,8 +42,14 @@ class SetupEvents:
             model.KerasLoop(seq, self._stack_of(m), self._share(callbacks), m.outside_scope)
         )
 
+    def add_draw(self, m: Any) -> None:
+        self._draws.append(model.Draw(self._stack_of(m), m.seed))
+
     def setup(self) -> model.Setup:
         code = model.Code(dict(self._modules), self._arguments, dict(self._packages))
         return model.Setup(
-            code if self._has_code else None, tuple(self._shardings), tuple(self._keras_loops)
+            code if self._has_code else None,
+            tuple(self._shardings),
+            tuple(self._keras_loops),
+            tuple(self._draws),
         )

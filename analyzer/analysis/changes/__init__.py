@@ -1,0 +1,1 @@
+"""What differs between two runs. In every pair, the good run comes first."""

@@ -1,0 +1,78 @@
+"""Two runs side by side. Each part is worked out when it is first asked for."""
+
+import functools
+
+from ...model import redacted
+from ...model.job import Job
+from ...model.setup import Draw
+from ..speed import Speed
+from . import setup, traffic, variables, weights
+from .gradients import GradientParting, Gradients
+from .pairing import Paired
+from .setup import Difference
+from .timing import Timing
+from .traffic import Traffic
+from .variables import Variable
+from .weights import Pair, Parting
+
+
+class Runs:
+    def __init__(self, good: Job, bad: Job) -> None:
+        self.is_redacted = redacted.is_redacted(good) or redacted.is_redacted(bad)
+        if self.is_redacted:
+            good, bad = map(redacted.without_stand_ins, (good, bad))
+        self.jobs = good, bad
+        self.timings = Timing(Speed(good)), Timing(Speed(bad))
+        # Replicas hold the same weights, or else the run's own diagnosis says so.
+        self.good, self.bad = (
+            max(job.traces, key=lambda t: (bool(t.values.weights), t.values.last_step))
+            for job in self.jobs
+        )
+
+    @functools.cached_property
+    def steps(self) -> tuple[int, int]:
+        good, bad = (
+            trace.values.last_step or len(timing.speed.pace.starts)
+            for trace, timing in zip((self.good, self.bad), self.timings, strict=True)
+        )
+        return good, bad
+
+    @functools.cached_property
+    def variables(self) -> Paired[Variable]:
+        """Empty unless both runs recorded theirs."""
+        if self.good.values.weights and self.bad.values.weights:
+            return variables.pair_variables(self.good, self.bad)
+        return Paired([], [], [])
+
+    @functools.cached_property
+    def weights(self) -> list[Pair]:
+        return weights.follow(self.good, self.bad, self.variables.pairs)
+
+    @functools.cached_property
+    def partings(self) -> list[Parting]:
+        return weights.partings(self.weights)
+
+    @functools.cached_property
+    def gradients(self) -> Gradients:
+        return Gradients(*self.jobs, self.variables.pairs)
+
+    @functools.cached_property
+    def gradient_parting(self) -> GradientParting | None:
+        return self.gradients.parting()
+
+    @functools.cached_property
+    def setup(self) -> dict[Difference, list[int]]:
+        return setup.differences(*self.jobs)
+
+    @functools.cached_property
+    def unseeded(self) -> list[tuple[Draw | None, Draw | None]]:
+        return setup.unseeded(self.good, self.bad)
+
+    @functools.cached_property
+    def traffic(self) -> tuple[list[Traffic], list[Traffic]]:
+        good, bad = (traffic.measure(timing.speed.pace) for timing in self.timings)
+        return good, bad
+
+    @functools.cached_property
+    def sites(self) -> Paired[Traffic]:
+        return traffic.pair_traffic(*self.traffic)
