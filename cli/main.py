@@ -12,6 +12,7 @@ _COMMANDS = (
     "diff",
     "speed",
     "show",
+    "compare",
     "run",
     "demo",
     "watch",
@@ -19,6 +20,7 @@ _COMMANDS = (
     "serve",
     "upload",
     "export",
+    "redact",
     "doctor",
 )
 

@@ -11,7 +11,7 @@ from .known_errors import KNOWN_ERRORS, RELAYS, STILL_JOINING, KnownError, Sort,
 
 # The classes of tf.errors.
 _CONNECTION_ERRORS = ("UnavailableError", "AbortedError", "CancelledError")
-_OP_ERRORS = (
+OP_ERRORS = (
     *_CONNECTION_ERRORS,
     *("AlreadyExistsError", "DataLossError", "DeadlineExceededError", "FailedPreconditionError"),
     *("InternalError", "InvalidArgumentError", "NotFoundError", "OpError", "OutOfRangeError"),
@@ -62,7 +62,7 @@ def explain(error: Error) -> Meaning | None:
 def known_in(message: str, error_type: str) -> list[tuple[KnownError, re.Match[str]]]:
     """What a message in a log means: the most telling error, and the cause that any line names."""
     text = f"{error_type}: {message}" if error_type else message
-    if error_type and error_type not in _OP_ERRORS:
+    if error_type and error_type not in OP_ERRORS:
         found = list(_credible_matches(text))
     else:
         found = list(matches(text))
@@ -84,7 +84,7 @@ def classify(error: Error) -> Symptom:
 
 def _is_tensorflows(error: Error) -> bool:
     return (
-        error.type in _OP_ERRORS
+        error.type in OP_ERRORS
         or frames.ends_in_tensorflow(error.stack)
         or bool(_QUOTES_AN_OP.search(error.message))
     )

@@ -6,7 +6,7 @@ from ..model.trace import Error, Trace
 TRAINING_LOOP = "fit"
 # Keras adds these by itself, the second only where it prints.
 BUILT_IN_CALLBACKS = ("History", "ProgbarLogger")
-_KERAS_LOOPS = (TRAINING_LOOP, "evaluate", "predict", "train_on_batch", "test_on_batch")
+KERAS_LOOPS = (TRAINING_LOOP, "evaluate", "predict", "train_on_batch", "test_on_batch")
 
 
 def functions(stack: Stack) -> set[str]:
@@ -46,12 +46,12 @@ def is_called_by_callback_list(stack: Stack, frame: Frame) -> bool:
 
 def is_keras3_loop_error(trace: Trace, error: Error) -> bool:
     in_loop = any(
-        frame.file.startswith("keras/src/backend/tensorflow/") and frame.function in _KERAS_LOOPS
+        frame.file.startswith("keras/src/backend/tensorflow/") and frame.function in KERAS_LOOPS
         for frame in error.stack
     )
     is_keras3 = trace.process.versions.get("keras", "").startswith("3")
     # Keras filters its own frames out of a traceback.
-    calls_loop = any(f".{name}(" in frame.source for frame in error.stack for name in _KERAS_LOOPS)
+    calls_loop = any(f".{name}(" in frame.source for frame in error.stack for name in KERAS_LOOPS)
     is_known_error = "PerReplica" in error.message or "Invalid reduction dimension" in error.message
     return is_keras3 and (in_loop or calls_loop) and is_known_error
 

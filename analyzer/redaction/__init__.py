@@ -1,0 +1,83 @@
+"""Copies of a job's traces that can be shown to anyone."""
+
+import collections
+import zipfile
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+from ..analysis import code
+from ..exceptions import InputError
+from ..model.job import Job, SeveralJobs
+from ..model.trace import Trace
+from ..reading import sources
+from ..reading.loader import Loader, Progress
+from ..report import Report
+from ..rules import diagnose
+from .messages import Messages
+from .pseudonyms import Pseudonyms
+from .records import Records, Shared
+from .rewriting import rewrite
+from .values import Values
+
+
+def read_jobs(paths: Sequence[str], progress: Progress | None = None) -> Sequence[Job]:
+    """Every attempt, oldest first. Raises InputError."""
+    try:
+        job = Loader(paths, progress=progress).refresh()
+    except SeveralJobs as refusal:
+        return refusal.jobs
+    return job.attempts or (job,)
+
+
+def write(paths: Sequence[str], jobs: Sequence[Job], output: IO[bytes], hides_names: bool) -> int:
+    """A zip of the traces of `jobs`, which were read from `paths`. Returns how many there are."""
+    by_job = [(*job.traces, *job.restarted, *job.other_tasks) for job in jobs]
+    everything = [trace for traces in by_job for trace in traces]
+    pseudonyms = Pseudonyms(hides_names, (trace.process.host for trace in everything))
+    messages = Messages(pseudonyms, (error for trace in everything for error in trace.errors))
+    packages = frozenset(p for t in everything if t.setup.code for p in t.setup.code.packages)
+    wanted: dict[str, tuple[Trace, Shared]] = {}
+    for job, traces in zip(jobs, by_job, strict=True):
+        flags = frozenset(
+            d.name for d in code.differences(job.traces) if d.what == code.What.ARGUMENT
+        )
+        shared = Shared(pseudonyms, messages, Values(), flags, packages)
+        wanted |= {trace.name: (trace, shared) for trace in traces}
+    taken: collections.Counter[int] = collections.Counter()
+    with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, stream in _streams(paths, wanted):
+            trace, shared = wanted.pop(name)
+            taken[trace.rank] += 1
+            suffix = f"-{taken[trace.rank]}" * (taken[trace.rank] > 1)
+            with archive.open(f"rank{trace.rank}{suffix}.pb", "w", force_zip64=True) as member:
+                for data in rewrite(name, stream, Records(shared)):
+                    member.write(data)
+    for name in wanted:
+        raise InputError(f"{name}: is gone since it was read")
+    return sum(taken.values())
+
+
+def gist(report: Report) -> object:
+    """What a redaction must leave as it is."""
+    return report.verdict, [
+        (f.kind, f.culprit_ranks, [side.ranks for side in f.sides], f.instance_key, f.step)
+        for f in (*report.findings, *report.warnings)
+    ]
+
+
+def changed_reports(before: Sequence[Job], after: Sequence[Job]) -> list[tuple[Report, Report]]:
+    pairs = zip(map(diagnose, before[::-1]), map(diagnose, after[::-1]), strict=False)
+    return [(old, new) for old, new in pairs if gist(old) != gist(new)]
+
+
+def _streams(
+    paths: Sequence[str], wanted: dict[str, tuple[Trace, Shared]]
+) -> Iterator[tuple[str, IO[bytes]]]:
+    for file in (file for path in paths for file in sources.list_files(path)):
+        if file.name not in wanted and not any(name.startswith(file.name) for name in wanted):
+            continue
+        with file.open() as stream:
+            members: Iterator[tuple[str, IO[bytes]]] = iter([(file.name, stream)])
+            if sources.is_archive(sources.read_head(stream)):
+                members = sources.unpack(file, stream, skip=lambda problem: None)
+            yield from (member for member in members if member[0] in wanted)

@@ -1,0 +1,105 @@
+"""What becomes of each field of trace.proto. One that is not listed here is dropped."""
+
+import enum
+
+
+class Treatment(enum.Enum):
+    KEEP = enum.auto()  # a number or a flag, or a word that the recorder chose
+    ENTER = enum.auto()  # a message, whose own fields are listed
+    DROP = enum.auto()
+    TOKEN = enum.auto()  # only whether two are equal stays
+    HOST = enum.auto()
+    ADDRESS = enum.auto()
+    JOB = enum.auto()
+    SOURCE = enum.auto()
+    FILE = enum.auto()
+    FUNCTION = enum.auto()
+    NAME = enum.auto()
+    CLASS = enum.auto()
+    PATH = enum.auto()
+    SPECIAL = enum.auto()  # by a method named for its message, in records.py
+
+
+def _fields(kept: str = "", entered: str = "", /, **others: Treatment) -> dict[str, Treatment]:
+    plain = dict.fromkeys(kept.split(), Treatment.KEEP)
+    return plain | dict.fromkeys(entered.split(), Treatment.ENTER) | others
+
+
+_DROP, _TOKEN, _SPECIAL = Treatment.DROP, Treatment.TOKEN, Treatment.SPECIAL
+_CODE = {"file": Treatment.FILE, "function": Treatment.FUNCTION}
+
+FIELDS = {
+    # The preamble and the syncs are written anew.
+    "Trace": _fields(
+        "",
+        "begins ends calls norms events",
+        magic=_DROP,
+        format_version=_DROP,
+        gave_up=_DROP,
+        syncs=_DROP,
+    ),
+    "Sync": _fields(crc=_DROP, last_seq=_DROP, mark=_DROP),
+    "Begins": _fields(
+        "site call_distance group_key group_size instance_key occurrence ndim dims time_us seq"
+    ),
+    "Ends": _fields("begin_distance duration_us seq"),
+    "Calls": _fields("caller seq"),
+    "Norms": _fields("layout step seq", square=_SPECIAL),
+    "Event": _fields(
+        "time_us seq",
+        "heartbeat exit process frame stack label site caller strategy strategy_ready "
+        "tf_config_changed restore error stall blind_spot dropped layout summary assignment "
+        "samples code sharding keras_loop draw pause shutdown save",
+    ),
+    "Process": _fields(
+        "rank pid parent_pid start_unix_us probe spooled",
+        "startup_cluster cluster",
+        host=Treatment.HOST,
+        job_id=_TOKEN,
+        versions=_SPECIAL,
+        settings=_SPECIAL,
+    ),
+    "Cluster": _fields("task_index", "jobs", task_type=Treatment.JOB),
+    "Cluster.Job": _fields(name=Treatment.JOB, addresses=Treatment.ADDRESS),
+    "Frame": _fields("id line owner", "blocks", source=Treatment.SOURCE, **_CODE),
+    "Frame.Block": _fields("line is_loop relation", source=Treatment.SOURCE),
+    "Stack": _fields("id frames"),
+    "Label": _fields("id purpose", "members"),
+    "Label.Member": _fields("variable shape", name=Treatment.NAME),
+    "Site": _fields("id op dtype item_bytes device reduction stack label in_branch"),
+    "Caller": _fields("id stack", function=Treatment.FUNCTION),
+    "Layout": _fields("id device parts", "entries"),
+    "Layout.Entry": _fields("key shape dtype role is_mirrored stack", name=Treatment.NAME),
+    "Assignment": _fields("id variable stack step progress"),
+    "Summary": _fields("layout step phase part progress stack", squares=_SPECIAL, sums=_SPECIAL),
+    "Strategy": _fields("name stack communication proxy_variable proxy_applies", "cluster"),
+    "StrategyReady": _fields("devices joined"),
+    "Code": _fields("", "modules arguments", packages=_SPECIAL),
+    "Code.Module": _fields(name=_SPECIAL, file=Treatment.FILE, hash=_TOKEN),
+    "Argument": _fields(
+        name=_SPECIAL, number=_SPECIAL, hash=_SPECIAL, is_path=_DROP, rankless_hashes=_DROP
+    ),
+    "Sharding": _fields("stack shard automatic", "shuffles"),
+    "Sharding.Shuffle": _fields("stack", seed=_TOKEN),
+    "Draw": _fields("stack", seed=_TOKEN),
+    "KerasLoop": _fields("stack outside_scope", "callbacks"),
+    "KerasLoop.Callback": _fields("", "hooks", name=Treatment.CLASS),
+    "KerasLoop.Callback.Hook": _fields("line", **_CODE),
+    "Restore": _fields("stack", path=Treatment.PATH, fingerprint=_TOKEN),
+    "Save": _fields("stack on_preemption got_notice", path=Treatment.PATH),
+    "Error": _fields("stack fate number context", type=Treatment.CLASS, message=_SPECIAL),
+    "Heartbeat": _fields("python_blocked"),
+    "Stall": _fields("idle_us", "threads"),
+    "Stall.Thread": _fields("stack trains is_daemon", name=_SPECIAL),
+    "Samples": _fields("stack in_graph milliseconds"),
+    "BlindSpot": _fields("what stack"),
+    "Dropped": _fields("generation first_seq last_seq", "digest"),
+    # The sums are of keys and shapes alone. Sites and callers are ids.
+    "Digest": _fields(
+        "shift group_key bucket site caller collectives turns instance_sum tensor_sum "
+        "first_seq last_seq"
+    ),
+    "Exit": _fields("signal status stack stopped"),
+    "Shutdown": _fields("stage overdue", "lines"),
+    "Shutdown.Line": _fields("line owner", source=Treatment.SOURCE, **_CODE),
+}

@@ -1,0 +1,155 @@
+"""Redacting the records of one trace, field by field."""
+
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from ...recorder.format.definitions import Owner
+from ..model.redacted import MARK
+from ..tensorflow import errors, frames
+from .fields import FIELDS, Treatment
+from .messages import Messages
+from .pseudonyms import Pseudonyms
+from .values import Values
+
+_PLAIN_SETTINGS = re.compile(
+    r"(TRACEDIFF_\w+|TF_DETERMINISTIC_OPS|TF_USE_LEGACY_KERAS|CUDA_VISIBLE_DEVICES)"
+    r"=([-\d., ]*|(?i:true|false))"
+)
+_RELEASE = re.compile(r"\d[\d.]*((a|b|rc|-?dev|post)\d+)?")
+# Whose file it is, a callback's hook does not say.
+_OF_KERAS = re.compile(r"(tf_)?keras/src/|tensorflow/python/")
+_ABSOLUTE = re.compile(r"[/\\~]|\w:")
+_PUBLIC_PACKAGES = ("tensorflow", "keras", "tf_keras", "numpy", "protobuf", "absl", "ray")
+_KNOWN_CLASSES = (*errors.OP_ERRORS, "NanLossDuringTrainingError", *frames.BUILT_IN_CALLBACKS)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all the traces of an attempt are redacted with."""
+
+    pseudonyms: Pseudonyms
+    messages: Messages
+    values: Values
+    differing_arguments: frozenset[str]
+    packages: frozenset[str]
+
+
+class Records:
+    def __init__(self, shared: Shared) -> None:
+        self._shared, self._names = shared, shared.pseudonyms
+        self._layouts: dict[int, tuple[Hashable, ...]] = {}
+
+    def redact(self, message: Any) -> None:
+        """In place. Call it on a Trace whose unknown fields were discarded."""
+        name = message.DESCRIPTOR.full_name.removeprefix("tracediff.")
+        if special := getattr(self, f"_{name.replace('.', '_').lower()}", None):
+            special(message)
+        kept = [Treatment.KEEP, Treatment.SPECIAL]
+        kept += [Treatment.FILE, Treatment.FUNCTION] if _is_frameworks(message) else []
+        treatments = FIELDS.get(name, {})
+        for field, value in message.ListFields():
+            treatment = treatments.get(field.name, Treatment.DROP)
+            is_one = isinstance(value, (str, bytes, int)) or hasattr(value, "DESCRIPTOR")
+            if treatment == Treatment.DROP or (treatment == Treatment.SPECIAL and not special):
+                message.ClearField(field.name)
+            elif treatment == Treatment.ENTER:
+                for part in [value] if is_one else value:
+                    self.redact(part)
+            elif treatment in kept:
+                continue
+            elif is_one:
+                setattr(message, field.name, self._replaced(treatment, field.name, value))
+            else:
+                value[:] = [self._replaced(treatment, field.name, item) for item in value]
+
+    def _replaced(self, treatment: Treatment, field: str, value: Any) -> Any:
+        names = self._names
+        if isinstance(value, int):
+            return names.number(field, value)
+        if isinstance(value, bytes):
+            return self._replaced(treatment, field, value.decode(errors="replace")).encode()
+        replacers: dict[Treatment, Callable[[str], str]] = {
+            Treatment.TOKEN: lambda text: f"#{names.number(field, text)}",
+            Treatment.HOST: names.host,
+            Treatment.ADDRESS: names.address,
+            Treatment.JOB: names.job,
+            Treatment.SOURCE: names.source,
+            Treatment.FILE: names.file,
+            Treatment.FUNCTION: names.function,
+            Treatment.NAME: names.name,
+            Treatment.CLASS: lambda text: names.class_name(text, _KNOWN_CLASSES),
+            Treatment.PATH: lambda text: names.token("checkpoint", text),
+        }
+        return replacers[treatment](value)
+
+    def _norms(self, m: Any) -> None:
+        m.square[:] = self._shared.values.redact_norms(m.square)
+
+    def _layout(self, m: Any) -> None:
+        self._layouts[m.id] = tuple((entry.key, entry.shape) for entry in m.entries)
+
+    def _summary(self, m: Any) -> None:
+        self._shared.values.redact_summary(m, self._layouts.get(m.layout, ()))
+
+    def _process(self, m: Any) -> None:
+        for name, version in list(m.versions.items()):
+            m.versions[name] = self._version(version)
+        for name, value in list(m.settings.items()):
+            if not _PLAIN_SETTINGS.fullmatch(f"{name}={value}"):
+                m.settings[name] = self._names.token("setting", value)
+        m.settings[MARK] = "1"
+
+    def _error(self, m: Any) -> None:
+        m.message = self._shared.messages.redact(m.type, m.message)
+
+    def _stall_thread(self, m: Any) -> None:
+        m.name = m.name if m.name == "MainThread" else self._names.token("thread", m.name)
+
+    def _code(self, m: Any) -> None:
+        """Of the arguments, only those on which the ranks differ leave a mark."""
+        packages = {self._package(name): self._version(v) for name, v in sorted(m.packages.items())}
+        m.packages.clear()
+        m.packages.update(packages)
+        positional, kept = 0, []
+        for argument in m.arguments:
+            positional += not argument.name
+            if (name := argument.name or str(positional)) in self._shared.differing_arguments:
+                kept.append((name, argument.number or argument.hash))
+        del m.arguments[:]
+        for name, value in kept:
+            m.arguments.add(name=name, hash=value)
+
+    def _argument(self, m: Any) -> None:
+        m.name, m.hash = (
+            f"--{self._names.token('argument', m.name)}",
+            self._names.token("value", m.hash),
+        )
+        m.ClearField("number")
+
+    def _code_module(self, m: Any) -> None:
+        """A dotted name spells out folders."""
+        package = m.name.partition(".")[0]
+        if m.name != "__main__":
+            prefix = f"{self._package(package)}." if package in self._shared.packages else ""
+            m.name = prefix + self._names.token("module", m.name)
+
+    def _package(self, name: str) -> str:
+        is_kept = not self._names.hides_names or name in _PUBLIC_PACKAGES
+        return name if is_kept else self._names.token("package", name)
+
+    def _version(self, version: str) -> str:
+        """A local build's suffix may name a company, a branch or a machine."""
+        release = found[0] if (found := _RELEASE.match(version)) else ""
+        build = self._names.token("build", version.removeprefix(release))
+        return f"{release}+{build}" if build else release
+
+
+def _is_frameworks(message: Any) -> bool:
+    """A frame of TensorFlow, Keras or Python, whose path inside its package is public."""
+    file = getattr(message, "file", "")
+    file = file.decode(errors="replace") if isinstance(file, bytes) else file
+    if hasattr(message, "owner"):
+        return bool(message.owner == Owner.FRAMEWORK and not _ABSOLUTE.match(file))
+    return hasattr(message, "function") and bool(_OF_KERAS.match(file))

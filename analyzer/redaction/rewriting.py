@@ -1,0 +1,49 @@
+"""A trace's bytes, redacted. It ends as the original did: whole, cut short or damaged."""
+
+import zlib
+from collections.abc import Iterator
+from typing import IO
+
+from google.protobuf.message import DecodeError
+
+from ...recorder import trace_pb2
+from ...recorder.format import wire
+from ..reading import framing
+from ..reading.sources import UNPACKING_ERRORS
+from .records import Records
+
+_BLOCK_BYTES = 1 << 16
+_DAMAGE = b"\xff"  # no record starts with this
+_HALF_A_RECORD = wire.varint(wire.EVENTS << 3 | 2) + wire.varint(9)
+
+
+def rewrite(name: str, stream: IO[bytes], records: Records) -> Iterator[bytes]:
+    gave_up = framing.check_preamble(name, stream.read(len(wire.PREAMBLE)))
+    yield wire.PREAMBLE[: wire.GAVE_UP_OFFSET] + bytes([gave_up])
+    framer, last_seq = framing.Framer(), 0
+    for data in framer.split(_blocks(stream)):
+        try:
+            message = trace_pb2.Trace.FromString(data)
+        except (DecodeError, UnicodeDecodeError):
+            framer.damaged = True
+            break
+        message.DiscardUnknownFields()  # a later release's, which may hold anything
+        records.redact(message)
+        columns = message.begins, message.ends, message.calls, message.norms
+        seqs = [seq for column in columns for seq in column.seq[-1:]]
+        last_seq = max([last_seq, *seqs, *(event.seq for event in message.events[-1:])])
+        if stretch := message.SerializeToString(deterministic=True):
+            yield stretch + wire.sync(zlib.crc32(stretch), last_seq)
+    if framer.leftover:
+        yield _DAMAGE if framer.damaged else _HALF_A_RECORD
+    elif framer.damaged:
+        yield _DAMAGE + wire.sync(0, last_seq)
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    read = getattr(stream, "read1", stream.read)  # keeps what precedes a break in an archive
+    try:
+        while block := read(_BLOCK_BYTES):
+            yield block
+    except UNPACKING_ERRORS:
+        yield _DAMAGE

@@ -1,0 +1,63 @@
+import os
+import tempfile
+from pathlib import Path
+
+import click
+
+from ..analyzer import InputError, redaction, wording
+from ..analyzer.files import UNPACKING_ERRORS
+from . import terminal
+
+_REMOVED = (
+    "Removed: source text, folders, host names, addresses, arguments, the sizes of weights and "
+    "gradients, and error text beyond TensorFlow's known messages."
+)
+_REMAINS = (
+    "the order, keys, shapes, types and times of collectives, and the shapes of variables",
+    "line numbers, the nesting of loops and conditions, and which lines or hosts are equal",
+    "the frames of TensorFlow, Keras and Python itself, without their source",
+    "the size of the cluster, devices, process ids, start times and exit statuses",
+    "versions, communication options, and the numbers in TensorFlow's known messages",
+    "how far apart the replicas are, how gradient norms rise and fall, and what was not finite",
+)
+_NAMES = "the names of your files, functions, variables, classes and packages (see --names)"
+
+
+@click.command("redact")
+@click.argument("paths", nargs=-1, required=True)
+@click.option("-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "--names", is_flag=True, help="Also replace the names of variables, files and functions."
+)
+def command(paths: tuple[str, ...], output: Path, names: bool) -> None:
+    """Write a zip of the traces that can go on a public issue. It gives the same diagnosis.
+
+    PATHS are trace files, folders, archives, or URLs such as s3://bucket/traces.
+    """
+    if os.path.lexists(output):
+        raise terminal.Refusal(f"{output} exists, and is not overwritten")
+    try:
+        with terminal.progress_bar() as progress:
+            jobs = redaction.read_jobs(paths, progress)
+        with tempfile.TemporaryDirectory(dir=output.parent) as folder:
+            draft = Path(folder) / "draft"  # with no suffix, so that it is not read as input
+            with draft.open("wb") as file:
+                count = redaction.write(paths, jobs, file, names)
+            changed = redaction.changed_reports(jobs, redaction.read_jobs([str(draft)]))
+            draft.replace(output)
+    except InputError as problem:
+        raise terminal.Refusal(problem) from None
+    except UNPACKING_ERRORS as error:
+        reason = getattr(error, "strerror", None) or error
+        raise terminal.Refusal(f"cannot write {output}: {reason}") from None
+    size = wording.size(output.stat().st_size)
+    same = "" if changed else " They give the same diagnosis."
+    click.echo(
+        wording.printable(f"Wrote {wording.count(count, 'trace')} to {output} ({size}).{same}")
+    )
+    click.echo(f"{_REMOVED}\nWhat remains:")
+    for item in (*_REMAINS, "the digits and punctuation in variables' names" if names else _NAMES):
+        click.echo(f"  - {item}")
+    for before, after in changed[:1]:
+        terminal.say(f"warning: the diagnosis changed. It was: {before.headline}")
+        terminal.say(f"It is now: {after.headline}")
