@@ -16,6 +16,7 @@ LEAST_SHARE, LEAST_US = 0.1, 1e6  # that slow ranks cost together; each must cos
 _TIMES_THE_USUAL = 3  # under even noise, every rank is late about as much as any other
 _LEAST_DELAY_US = 1000  # ranks leave a collective together only to about this
 _DEVIATIONS = 3.5  # from what chance would give
+_TIMES_THE_NOISE = 10  # for a pause
 _FIRST_STEPS = 3
 _WARM_UP_STEPS = 10
 _OFTEN = 10
@@ -112,8 +113,13 @@ def _among(losses: Losses, arrivals: Arrivals) -> Iterator[Straggler]:
                 continue
             when = When.ONCE if late_steps == 1 else When.REPEATEDLY
             opposite = int((-excess >= excess[late].min()).sum())
-            is_persistent = trace.rank != 0 and late_steps >= _OFTEN
-            is_persistent &= _beyond_chance(late_steps, opposite) or not opposite
+            is_often = late_steps >= _OFTEN and (
+                _beyond_chance(late_steps, opposite) or not opposite
+            )
+            stands_out = excess[late].min() >= _TIMES_THE_NOISE * np.median(np.abs(excess))
+            if not (is_often or stands_out or excess.min() > 0):
+                continue
+            is_persistent = is_often and trace.rank != 0
         if lost_us >= _LEAST_DELAY_US * late_steps:
             period = int(first), int(last), late_steps
             yield Straggler(trace, arrivals, when, *period, float(lost_us), is_persistent)
@@ -134,7 +140,8 @@ def _steady_span(excess: Array, least_us: float) -> slice | None:
     inside = excess[span]
     late = int((inside > level[span].mean() / 10).sum())
     early = int((inside < -level[span].mean() / 10).sum())
-    is_regular = len(inside) >= 4 and inside.min() >= 0.7 * np.median(inside) > 0
+    evenness = 0.7 if len(inside) < 7 else 0.4  # a few steps prove it only by being alike
+    is_regular = len(inside) >= 4 and inside.min() >= evenness * np.median(inside) > 0
     is_beyond_noise = np.median(inside) > -5 * excess.min()
     return span if _beyond_chance(late, early) or (is_regular and is_beyond_noise) else None
 

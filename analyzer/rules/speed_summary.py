@@ -22,7 +22,7 @@ def summarize(job: Job) -> SpeedReport:
     sites = sorted(speed.costs.by_site, key=lambda cost: -cost.waiting_us - cost.exchange_us)
     return SpeedReport(
         headline=rules.warning(speed, delay).headline if delay else _without_stragglers(speed),
-        summary=_pace(steps, step_time),
+        summary=_pace(steps, step_time, speed.pace.is_numbered),
         help=rules.advice(speed, delay) if delay else None,
         steps=steps,
         step_time=step_time,
@@ -61,8 +61,8 @@ def _step_time(speed: Speed) -> StepTime | None:
     return StepTime(*(round(float(figure)) for figure in figures))
 
 
-def _pace(steps: int, time: StepTime | None) -> str:
-    ran = f"The job ran {wording.count(steps, 'step')}."
+def _pace(steps: int, time: StepTime | None, is_whole: bool) -> str:
+    ran = f"{'The job ran' if is_whole else 'The trace kept'} {wording.count(steps, 'step')}."
     if time is None:
         return ran
     return (

@@ -11,7 +11,7 @@ from ..format.definitions import Stack
 from ..stacks import frames, threads
 from ..writing.recording import Recording
 
-_FIRST_INTERVAL, _LATER_INTERVAL, _FIRST_SECONDS = 0.1, 0.25, 120
+_FIRST_INTERVAL, _LATER_INTERVAL, _FIRST_SECONDS = 0.125, 0.33, 60
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.5, 60
 _MOST_PENDING = 1024
 _BYTES_FOR_A_STACK = 8000  # of the size cap, which never drops a definition

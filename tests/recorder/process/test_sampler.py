@@ -5,6 +5,8 @@ import weakref
 
 import pytest
 from builder import cluster
+from driven import REDUCE
+from real import python
 
 from tracediff.analyzer import load
 from tracediff.recorder.process.sampler import Sampler
@@ -99,3 +101,28 @@ def test_sampled_stacks_cannot_crowd_a_capped_trace(job, rank):
     written = load(job.folder).traces[0].samples
     assert len({stack for samples in written for stack in samples.stacks if stack}) == 10
     assert sum(sum(samples.milliseconds) for samples in written) == 50_000
+
+
+@pytest.mark.slow
+def test_a_real_job_is_sampled_between_its_steps_and_inside_them(tmp_path):
+    """Each phase goes on until the trace shows it, so no timing decides the test."""
+    (tmp_path / "train.py").write_text(f"""{REDUCE}
+import os, time
+from tracediff.analyzer import load
+def has(source, in_graph):
+    (trace,) = load(os.environ["TRACEDIFF_DIR"]).traces
+    found = (pair for s in trace.samples for pair in zip(s.stacks, s.in_graph))
+    return any(s and s[-1].source == source and g == in_graph for s, g in found)
+@tf.function
+def step():
+    tf.py_function(lambda: time.sleep(0.2), [], [])
+    return reduce(1)
+step()
+while not has("_ = step()", True):
+    _ = step()
+while not has("time.sleep(0.2)", False):
+    time.sleep(0.2)
+    reduce(2)
+""")
+    done = python(tmp_path / "train.py", folder=tmp_path / "traces")
+    assert (done.returncode, "tracediff:" in done.stderr) == (0, False), done.stderr
