@@ -1367,19 +1367,87 @@ class Dropped(google.protobuf.message.Message):
     GENERATION_FIELD_NUMBER: builtins.int
     FIRST_SEQ_FIELD_NUMBER: builtins.int
     LAST_SEQ_FIELD_NUMBER: builtins.int
+    DIGEST_FIELD_NUMBER: builtins.int
     generation: builtins.int
     first_seq: builtins.int
     last_seq: builtins.int
+    @property
+    def digest(self) -> global___Digest:
+        """of every begin among them; older recorders write none"""
     def __init__(
         self,
         *,
         generation: builtins.int = ...,
         first_seq: builtins.int = ...,
         last_seq: builtins.int = ...,
+        digest: global___Digest | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["first_seq", b"first_seq", "generation", b"generation", "last_seq", b"last_seq"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["digest", b"digest"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["digest", b"digest", "first_seq", b"first_seq", "generation", b"generation", "last_seq", b"last_seq"]) -> None: ...
 
 global___Dropped = Dropped
+
+@typing_extensions.final
+class Digest(google.protobuf.message.Message):
+    """Columns, with an entry for each site and caller in each bucket of a group's instances.
+    recorder/format/digests.py defines the sums.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SHIFT_FIELD_NUMBER: builtins.int
+    GROUP_KEY_FIELD_NUMBER: builtins.int
+    BUCKET_FIELD_NUMBER: builtins.int
+    SITE_FIELD_NUMBER: builtins.int
+    CALLER_FIELD_NUMBER: builtins.int
+    COLLECTIVES_FIELD_NUMBER: builtins.int
+    TURNS_FIELD_NUMBER: builtins.int
+    INSTANCE_SUM_FIELD_NUMBER: builtins.int
+    TENSOR_SUM_FIELD_NUMBER: builtins.int
+    FIRST_SEQ_FIELD_NUMBER: builtins.int
+    LAST_SEQ_FIELD_NUMBER: builtins.int
+    shift: builtins.int
+    """bucket = (instance_key + occurrence) >> shift"""
+    @property
+    def group_key(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def bucket(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def site(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def caller(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """0 when eager; -1 when not known"""
+    @property
+    def collectives(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def turns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """calls, turns of a graph loop or eager runs that began here"""
+    @property
+    def instance_sum(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def tensor_sum(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def first_seq(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def last_seq(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        shift: builtins.int = ...,
+        group_key: collections.abc.Iterable[builtins.int] | None = ...,
+        bucket: collections.abc.Iterable[builtins.int] | None = ...,
+        site: collections.abc.Iterable[builtins.int] | None = ...,
+        caller: collections.abc.Iterable[builtins.int] | None = ...,
+        collectives: collections.abc.Iterable[builtins.int] | None = ...,
+        turns: collections.abc.Iterable[builtins.int] | None = ...,
+        instance_sum: collections.abc.Iterable[builtins.int] | None = ...,
+        tensor_sum: collections.abc.Iterable[builtins.int] | None = ...,
+        first_seq: collections.abc.Iterable[builtins.int] | None = ...,
+        last_seq: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["bucket", b"bucket", "caller", b"caller", "collectives", b"collectives", "first_seq", b"first_seq", "group_key", b"group_key", "instance_sum", b"instance_sum", "last_seq", b"last_seq", "shift", b"shift", "site", b"site", "tensor_sum", b"tensor_sum", "turns", b"turns"]) -> None: ...
+
+global___Digest = Digest
 
 @typing_extensions.final
 class Exit(google.protobuf.message.Message):

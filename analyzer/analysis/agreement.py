@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...recorder.format.digests import mix
 from ..model.catalog import Array
-from ..model.collectives import UNFINISHED, Collective, Collectives, match, mix
+from ..model.collectives import UNFINISHED, Collective, Collectives, match
 from ..model.job import Job
 from ..model.trace import Trace
 from . import alignment

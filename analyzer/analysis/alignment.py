@@ -25,7 +25,11 @@ class Lane:
 
     @functools.cached_property
     def places(self) -> frozenset[int]:
-        return frozenset(np.unique(self.rows.places).tolist())
+        places = self.rows.places
+        if digest := self.trace.digest:
+            inside = np.isin(digest.entries.group_key, np.unique(self.rows.group_key))
+            places = np.append(places, self.rows.catalog.places[digest.entries.site[inside]])
+        return frozenset(np.unique(places).tolist())
 
     @functools.cached_property
     def created(self) -> frozenset[str]:
@@ -68,6 +72,12 @@ class Comparison:
     def conflicts(self) -> list[int]:
         """Rows of the first lane whose partner is something else: the first of each sort."""
         return sorted(self._first_conflicts.values())[:_MOST_MISMATCHES]
+
+    def tolerates(self, x: int, y: int) -> bool:
+        """Whether an origin of the first lane may pair with one of the second."""
+        if self.first.rows.catalog.spellings[x] == self.second.rows.catalog.spellings[y]:
+            return True
+        return not self._conflict(x, y, ({}, {}))
 
     def conflicting_rows(self) -> Array:
         """A mask over the first lane: every row whose partner is something else."""

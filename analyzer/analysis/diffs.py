@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...recorder.format.digests import mix
 from ..model import meaning
 from ..model.catalog import Array
-from ..model.collectives import UNFINISHED, Collectives, match, mix
+from ..model.collectives import UNFINISHED, Collectives, match
 from ..model.groups import Group
 from ..model.trace import Trace
 from . import alignment, symptoms

@@ -8,6 +8,7 @@ from ..tensorflow.known_errors import Symptom
 from . import code, endings, symptoms
 from .clocks import Clocks
 from .drift import Drift
+from .dropped import DroppedStretch
 from .peers import Peers, compare_peers
 from .speed import Speed
 from .waiting import Wait
@@ -29,6 +30,11 @@ class Evidence:
     @functools.cached_property
     def clocks(self) -> Clocks:
         return Clocks(self.traces)
+
+    @functools.cached_property
+    def dropped(self) -> dict[Peers, DroppedStretch]:
+        capped = [p for p in self.peers if any(lane.trace.dropped for lane in p.lanes)]
+        return {peers: DroppedStretch(peers) for peers in capped if len(peers.lanes) > 1}
 
     @functools.cached_property
     def speed(self) -> Speed:

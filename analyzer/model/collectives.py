@@ -125,15 +125,6 @@ class Collectives:
 _COLUMNS = [field.name for field in dataclasses.fields(Collectives)][2:]
 
 
-def mix(*columns: Array) -> Array:
-    """A 64-bit hash of each row."""
-    hashes: Array = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        hashes = (hashes + column.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(29)
-    return hashes
-
-
 def match(first: Array, second: Array) -> Array:
     """For each ident in `first`, its index in `second`, or -1."""
     common = min(len(first), len(second))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ...recorder.format.cluster import Cluster
 from ...recorder.format.definitions import Site, Stack
+from ...recorder.format.digests import Entries
 from ...recorder.format.wire import DEFAULT_STALL_SECONDS, SPOOL_LAG_SECONDS, heartbeat_interval
 from .catalog import Array
 from .collectives import Collectives
@@ -110,6 +111,14 @@ class Exit(Moment):
 
 
 @dataclass(frozen=True, eq=False)
+class Digest:
+    """What is left of the collectives that the size cap dropped."""
+
+    shift: int
+    entries: Entries  # `site` holds the ids of origins, and `caller` zeros
+
+
+@dataclass(frozen=True, eq=False)
 class Trace:
     name: str
     process: Process
@@ -133,6 +142,7 @@ class Trace:
     last_progress_us: int
     python_blocked: bool
     dropped: tuple[int, int] | None  # first and last seq
+    digest: Digest | None
     gave_up: bool
     damaged_at: int | None  # a byte offset; nothing after it was read
     cut: bool  # ends inside a record

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...recorder import trace_pb2
+from ...recorder.format import digests
 from ...recorder.format.definitions import Site, Stack
+from ...recorder.format.digests import mix
 from ..model.catalog import Array, Catalog
-from ..model.collectives import UNFINISHED, Collectives, mix
+from ..model.collectives import UNFINISHED, Collectives
+from ..model.trace import Digest
 
 _FIELDS = {
     "begins": (
@@ -107,7 +110,7 @@ class Columns:
             begins["group_size"].astype(np.int32),
             begins["instance_key"].astype(np.int32),
             _narrow(occurrence),
-            _hash_shapes(dims, ndim, dims_start),
+            digests.hash_shapes(dims, ndim, dims_start),
             ndim.astype(np.uint8),
             _narrow(dims_start),
             _narrow(np.searchsorted(call_seq, anchor) + np.searchsorted(seq[eager], anchor)),
@@ -126,6 +129,32 @@ class Columns:
         begun = self.get("ends", "seq") - self.get("ends", "begin_distance")
         durations[_lookup(seq, begun)] = self.get("ends", "duration_us")
         return durations[:-1]
+
+
+def read_digest(
+    data: bytes | None,
+    catalog: Catalog,
+    sites: Sequence[Site],
+    callers: Sequence[tuple[Stack, str]],
+) -> Digest | None:
+    """None also for one that no recorder wrote, as the trace can do without it."""
+    if data is None:
+        return None
+    message = trace_pb2.Digest.FromString(data)
+    try:
+        entries = digests.Entries._make(
+            np.array(list(getattr(message, name)), empty.dtype)
+            for name, empty in digests.Entries.empty()._asdict().items()
+        )
+    except OverflowError:
+        return None
+    if len(set(map(len, entries))) > 1 or message.shift > digests.WIDEST_SHIFT:
+        return None
+    if not _within(entries.site, 1, len(sites)) or not _within(entries.caller, -1, len(callers)):
+        return None
+    caller = np.where(entries.caller == digests.UNKNOWN_CALLER, len(callers) + 1, entries.caller)
+    origins = _origins(catalog, entries.site, caller, sites, callers).astype(np.int64)
+    return Digest(message.shift, entries._replace(site=origins, caller=np.zeros_like(origins)))
 
 
 def _array(repeated: Any) -> Array:
@@ -197,10 +226,3 @@ def _program_order(anchor: Array, group: Array, key: Array, turn: Array, device:
     stretch = np.cumsum(~continues)[np.cumsum(new_key) - 1]
     order = order[np.lexsort((turn, stretch))]
     return order
-
-
-def _hash_shapes(dims: Array, ndim: Array, start: Array) -> Array:
-    axis = np.arange(len(dims)) - np.repeat(start, ndim)
-    sums = np.cumsum(np.append(np.uint64(0), mix(dims, axis)), dtype=np.uint64)
-    hashes: Array = sums[start + ndim] - sums[start]
-    return hashes

@@ -16,7 +16,7 @@ from ..model import endings
 from ..model import trace as model
 from ..model.catalog import Catalog
 from . import framing, limits
-from .columns import Columns, Inconsistent
+from .columns import Columns, Inconsistent, read_digest
 from .setup import SetupEvents
 from .sources import UNPACKING_ERRORS
 from .values import ValueReader
@@ -99,6 +99,7 @@ class TraceReader:
             last_progress_us=progress_us,
             python_blocked=events.python_blocked,
             dropped=events.dropped,
+            digest=read_digest(events.digest, self._catalog, events.sites, events.callers),
             gave_up=self._gave_up,
             values=events.values.values(),
             damaged_at=framer.offset if framer.damaged else None,
@@ -159,6 +160,7 @@ class _Events:
         self.setup = SetupEvents(catalog, functools.partial(_stack_in, self._stacks))
         self.exit: model.Exit | None = None
         self.dropped: tuple[int, int] | None = None
+        self.digest: bytes | None = None  # its definitions follow it
         self.python_blocked = False
         self.last_seq = self.last_us = 0
 
@@ -279,6 +281,7 @@ class _Events:
 
     def _dropped(self, m: Any, at: tuple[int, int]) -> None:
         self.dropped = min(m.first_seq, 2**53), min(m.last_seq, 2**53)
+        self.digest = m.digest.SerializeToString() if m.HasField("digest") else None
 
     def _exit(self, m: Any, at: tuple[int, int]) -> None:
         # A launcher may kill a process whose program has already finished.

@@ -17,7 +17,7 @@ from ..report import Agreed, Finding, Side, Verdict
 from ..sides import differing_fields, side_of, who
 from ..tensorflow import errors
 from ..tensorflow.known_errors import Symptom
-from . import control_flow, restores, tensors, variables
+from . import control_flow, dropped, restores, tensors, variables
 from .forks import Branch, Cause, Fork, describe, fork_at
 from .kinds import Kind
 
@@ -49,7 +49,7 @@ def divergences(evidence: Evidence) -> Iterator[Finding]:
         return float(rows.step[min(peers.mismatches[0].position, len(rows) - 1)])
 
     for peers in sorted(evidence.peers, key=earliest_step):
-        if findings := _among(evidence, peers):
+        if findings := dropped.reconsider(evidence, peers, _among(evidence, peers)):
             yield from findings
             return
 

@@ -11,7 +11,7 @@ from ..model import stacks
 from ..model.trace import Trace
 from ..report import Finding
 from ..sides import who
-from . import cluster, speed, stalls
+from . import cluster, dropped, speed, stalls
 
 _MOST_OF_A_SORT = 3
 
@@ -26,7 +26,7 @@ def gaps(evidence: Evidence, has_findings: bool) -> list[str]:
 
 def remarks(evidence: Evidence, findings: Sequence[Finding]) -> list[str]:
     notes = [
-        *_dropped(evidence),
+        *dropped.note(evidence),
         *_unshipped(evidence),
         *_versions(evidence),
         *_far_apart(evidence),
@@ -104,18 +104,6 @@ def _fallen_silent(evidence: Evidence, open_ended: list[Trace]) -> Iterator[str]
             f"the trace of {who(silent)} ends "
             f"{wording.duration(now - max(map(clocks.last_seen, silent)))} before the latest. A "
             "file on NFS can lag by a minute, and a copy by more, so that alone shows no death."
-        )
-
-
-def _dropped(evidence: Evidence) -> Iterator[str]:
-    dropped = [trace for trace in evidence.traces if trace.dropped]
-    for trace in dropped[:1]:
-        rows, (first, last) = trace.instances, trace.dropped or (0, 0)
-        kept = int((rows.seq < first).sum()), int((rows.seq > last).sum())
-        yield (
-            f"{who(dropped)} reached TRACEDIFF_MAX_MB and dropped the middle of the job, which "
-            f"was not compared. Rank {trace.rank} kept its first {kept[0]:,} collectives and its "
-            f"last {kept[1]:,}."
         )
 
 

@@ -1,20 +1,26 @@
-"""The size cap: keep the start, the definitions and the latest stretch of a growing trace."""
+"""The size cap: keep a trace's start, its definitions, its latest stretch and a digest."""
 
 import contextlib
 import errno
 import os
+import time
 import zlib
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from .. import trace_pb2
 from ..format import wire
 from . import tracefile
 from .recording import Recording
 
+if TYPE_CHECKING:
+    from .digesting import RunningDigest
+
 # Shares of the cap. The old and the new file exist together, and the job writes on meanwhile.
 _TRIGGER, _HEAD, _TAIL = 0.55, 0.08, 0.2
 _LEAST_TAIL, _MOST_KEPT, _FULL = 0.05, 0.36, 0.85
 _BLOCK = 1 << 20
+_CAP_BYTES_FOR_AN_ENTRY, _MOST_ENTRIES = 1600, 8192  # of the digest, at about 32 bytes each
+_DIGESTED_AT_ONCE = 1 << 18  # a few milliseconds with the GIL
 
 
 class Compactor:
@@ -24,6 +30,8 @@ class Compactor:
         self._trigger = int(cap_bytes * _TRIGGER)
         self._head: tuple[int, int] | None = None
         self._generation = 0
+        self._digest: RunningDigest | None = None
+        self._bridge_bytes = self._digest_bytes = 0
         self._is_crowded = False
 
     @property
@@ -56,26 +64,44 @@ class Compactor:
         if room < self._cap * _LEAST_TAIL:
             self._is_crowded, self._trigger = True, int(self._cap * _FULL)
             return
+        room -= self._digest_bytes
         kept = min(int(self._cap * _TAIL) + wire.STRETCH_BYTES, max(room, wire.STRETCH_BYTES + 512))
         tail = _next_sync(old, size - kept, size)
-        if not tail or tail <= head:
+        if not tail or tail[0] <= head[0] + self._bridge_bytes:
             return
+        digest = self._digest_up_to(old, head[0] + self._bridge_bytes, tail[0])
+        message = digest.message()
+        bridge = self._bridge(head[1] + 1, tail[1], message)
         descriptor, temporary = tracefile.create_beside(path)
         try:
             _copy(old, 0, head[0], descriptor)
-            tracefile.write_all(descriptor, self._bridge(head[1] + 1, tail[1]))
+            tracefile.write_all(descriptor, bridge)
             copied = sink.size
             _copy(old, tail[0], copied, descriptor)
             sink.replace(descriptor, temporary, path, copied)
+            self._digest, self._bridge_bytes = digest, len(bridge)
+            self._digest_bytes = trace_pb2.Dropped(digest=message).ByteSize()
         finally:
             os.close(descriptor)
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
 
-    def _bridge(self, first_seq: int, last_seq: int) -> bytes:
+    def _digest_up_to(self, old: BinaryIO, start: int, stop: int) -> "RunningDigest":
+        from .digesting import RunningDigest  # needs numpy, which TensorFlow has loaded by now
+
+        most_entries = min(self._cap // _CAP_BYTES_FOR_AN_ENTRY, _MOST_ENTRIES)
+        digest = self._digest or RunningDigest(most_entries)
+        while start < stop:
+            end, _ = _next_sync(old, start + _DIGESTED_AT_ONCE, stop) or (stop, 0)
+            old.seek(start)
+            digest, start = digest.plus(old.read(end - start)), end
+            time.sleep(0)  # lets the job have the GIL
+        return digest
+
+    def _bridge(self, first_seq: int, last_seq: int, digest: trace_pb2.Digest) -> bytes:
         self._generation += 1
         dropped = trace_pb2.Dropped(
-            generation=self._generation, first_seq=first_seq, last_seq=last_seq
+            generation=self._generation, first_seq=first_seq, last_seq=last_seq, digest=digest
         )
         body = trace_pb2.Event(dropped=dropped).SerializeToString()
         data = wire.record(wire.EVENTS, body, first_seq, 0)
