@@ -13,6 +13,8 @@ from . import terminal
 if TYPE_CHECKING:
     from ..webapp.client import Uploader
 
+_CHECK_SECONDS = 5  # between two looks at whether the dashboard still has what was sent
+
 
 @click.command("upload")
 @click.argument("url")
@@ -44,13 +46,14 @@ def command(
         uploader = Uploader(url, run, token)
         if follow:
             _follow(uploader, paths, interval)
-            return
-        uploader.send(paths, _complain)
+        else:
+            uploader.send(paths, _complain)
     except (UploadError, ValueError, OSError) as problem:
         raise terminal.Refusal(problem) from None
     if not uploader.traces_sent:
         raise terminal.Refusal(f"no traces in {', '.join(paths)}")
-    click.echo(uploader.link)
+    if not follow:
+        click.echo(uploader.link)
 
 
 def _complain(problem: str) -> None:
@@ -60,28 +63,37 @@ def _complain(problem: str) -> None:
 def _follow(uploader: "Uploader", paths: Sequence[str], interval: float) -> None:
     from ..webapp.client import UploadError
 
-    trouble, announced = "", False
+    trouble, announced, next_check = "", False, 0.0
 
-    def send() -> None:
-        nonlocal trouble, announced
+    def send(is_last: bool) -> None:
+        nonlocal announced, next_check
         try:
+            if is_last or trouble or time.monotonic() >= next_check:
+                uploader.find_losses()
+                next_check = time.monotonic() + _CHECK_SECONDS
             present = [path for path in paths if "://" in path or os.path.exists(path)]
-            uploader.send(present, _complain, growing=True)
-            trouble = ""
-        except (UploadError, InputError, OSError) as problem:
-            if isinstance(problem, UploadError) and not problem.may_pass:
-                raise
-            if str(problem) != trouble:
-                terminal.say(f"{problem}; trying again.")
-            trouble = str(problem)
-        if uploader.traces_sent and not announced:
-            announced = True
-            click.echo(uploader.link)
+            uploader.send(present, _complain, growing=not is_last)
+        finally:
+            if uploader.traces_sent and not announced:
+                announced = True
+                click.echo(uploader.link)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         while True:
-            send()
+            try:
+                send(is_last=False)
+                trouble = ""
+            except (UploadError, InputError, OSError) as problem:
+                if isinstance(problem, UploadError) and not problem.may_pass:
+                    raise
+                if str(problem) != trouble:
+                    terminal.say(f"{problem}; trying again.")
+                trouble = str(problem)
             time.sleep(interval)
     time.sleep(min(interval, 1))  # whatever stops us is stopping the worker too, which records that
-    send()
+    try:
+        send(is_last=True)
+    except UploadError as problem:
+        lost = "the last records may be missing" if uploader.traces_sent else "nothing was sent"
+        raise UploadError(f"{problem}, so {lost}") from None

@@ -2,21 +2,25 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any
-from urllib.parse import parse_qs, quote, urlsplit
+from urllib.parse import parse_qs, quote, urlencode, urlsplit
 
 import requests
 
 from ..analyzer import files
-from ..analyzer.exceptions import InputError
+from ..analyzer.exceptions import InputError, NotATrace
 from ..analyzer.model import stacks
 from ..recorder.format import wire
+from .store import new_name
 
 _TIMEOUTS = 5, 120  # to connect, and between bytes
 _MOST_APPENDED = 8 * 2**20
 _WITNESS_BYTES = 64
+_IDS_IN_A_QUERY = 100
+_PAGE = re.compile(r"/runs(?:/([^/]+)(?:/files)?)?/*$")
 
 
 class UploadError(Exception):
@@ -36,14 +40,16 @@ class _Sent:
     trace_id: str | None = None  # None for an archive, or a file that was refused
     size: int = 0
     witness: bytes = b""  # the preamble and the last bytes, which a compaction changes
+    members: list[str] = field(default_factory=list)  # the ids of an archive's traces
 
 
 class Uploader:
     def __init__(self, url: str, run: str | None, token: str | None) -> None:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        prefix, _, linked_run = parts.path.partition("/runs/")
+        page = _PAGE.search(parts.path)
+        prefix = parts.path[: page.start()] if page else parts.path
         self._base = f"{parts.scheme}://{parts.netloc}{prefix.rstrip('/')}"
-        self._run = run or linked_run.strip("/") or None
+        self._run = run or (page and page[1]) or new_name()
         self._session = requests.Session()
         if token := token or next(iter(parse_qs(parts.query).get("token", [])), None):
             self._session.headers["Authorization"] = f"Bearer {token}"
@@ -71,6 +77,29 @@ class Uploader:
                 self._sent[file.name] = _Sent(file.stamp)
                 complain(f"{file.name}: cannot be read ({error.strerror})")
 
+    def find_losses(self) -> None:
+        """The next `send` repeats what the dashboard has lost.
+
+        A growing trace finds that out by its next append, but a finished one makes none.
+        """
+        sizes = {
+            name: {sent.trace_id: sent.size} if sent.trace_id else dict.fromkeys(sent.members, 0)
+            for name, sent in self._sent.items()
+        }
+        ids, held = [id for of_file in sizes.values() for id in of_file], {}
+        for start in range(0, len(ids), _IDS_IN_A_QUERY):
+            query = urlencode({"id": ids[start : start + _IDS_IN_A_QUERY]}, doseq=True)
+            try:
+                answer = self._request("GET", f"/traces?{query}")
+            except UploadError as error:
+                if error.status == 404:  # the first release has no such route
+                    return
+                raise
+            held |= {trace["id"]: trace["bytes"] for trace in answer["traces"]}
+        for name, of_file in sizes.items():
+            if any(held.get(id, -1) < size for id, size in of_file.items()):
+                del self._sent[name]
+
     def _send_whole(
         self, file: files.File, stream: IO[bytes], complain: Callable[[str], None], growing: bool
     ) -> None:
@@ -78,27 +107,35 @@ class Uploader:
         is_trace = head.startswith(wire.MAGIC)
         is_archive = files.is_archive(head) and file.name.endswith(files.ARCHIVE_SUFFIXES)
         has_header = is_trace and (file.size > 2**20 or wire.SYNC_MARK in stream.read(2**20))
-        if growing and not (has_header or is_archive):
+        may_become_one = is_trace or wire.MAGIC.startswith(head.rstrip(b"\0"))
+        if growing and may_become_one and not has_header:
             return
-        if not (is_trace or is_archive or file.named):
+        is_meant = file.named or files.is_worth_naming(file.name, NotATrace())
+        if not (is_trace or is_archive or is_meant):
             self._sent[file.name] = _Sent(file.stamp)
             return
-        size = stream.seek(0, os.SEEK_END)  # a compaction may have come since the listing
+        # A compaction may have come since the listing. A broken file's head is enough to refuse it.
+        size = stream.seek(0, os.SEEK_END) if is_trace or files.is_archive(head) else len(head)
         stream.seek(0)
-        if self._run is None:
-            self._run = self._request("POST", "")["run"]
-        run, name = (quote(s, safe="") for s in (self._run or "", stacks.file_name(file.name)))
-        route = f"/{run}/files/{name}"
+        base, name = (
+            quote(text, safe="", errors="replace")
+            for text in (stacks.file_name(file.name), file.name)
+        )
         try:
-            answer = self._request("PUT", route, data=_Slice(stream, size))
+            answer = self._request("PUT", f"/files/{base}?name={name}", _Slice(stream, size))
         except UploadError as error:
             if error.status not in (413, 422):
                 raise
-            answer = {"traces": [], "rejected": [str(error)]}
-        for problem in answer["rejected"]:
+            is_named = error.status == 422
+            answer = {
+                "traces": [],
+                "rejected": [f"{error}" if is_named else f"{file.name}: {error}"],
+            }
+        for problem in (*answer["rejected"], *answer.get("warnings", ())):
             complain(problem)
         self.traces_sent += len(answer["traces"])
         sent = self._sent[file.name] = _Sent(file.stamp)
+        sent.members = [trace["id"] for trace in answer["traces"]]
         if is_trace and answer["traces"]:
             sent.trace_id, sent.size = answer["traces"][0]["id"], answer["traces"][0]["bytes"]
             sent.witness = (
@@ -109,7 +146,7 @@ class Uploader:
         if _witness(stream, sent.size) != sent.witness:
             return False
         while data := stream.read(_MOST_APPENDED):
-            route = f"/{self._run}/traces/{sent.trace_id}?offset={sent.size}"
+            route = f"/traces/{sent.trace_id}?offset={sent.size}"
             try:
                 sent.size = self._request("PATCH", route, data=data)["bytes"]
             except UploadError as error:
@@ -126,10 +163,9 @@ class Uploader:
         return True
 
     def _request(self, method: str, route: str, data: Any = None) -> dict[str, Any]:
+        url = f"{self._base}/api/runs/{quote(self._run, safe='')}{route}"
         try:
-            response = self._session.request(
-                method, f"{self._base}/api/runs{route}", data=data, timeout=_TIMEOUTS
-            )
+            response = self._session.request(method, url, data=data, timeout=_TIMEOUTS)
         except (requests.ConnectionError, requests.Timeout):
             raise UploadError(f"cannot reach a dashboard at {self._base}") from None
         except requests.RequestException as error:
@@ -138,7 +174,9 @@ class Uploader:
             answer = dict(response.json())
         except (ValueError, TypeError):
             too_large = (
-                "the file is over the dashboard's size limit" if response.status_code == 413 else ""
+                "over the size limit of the dashboard or its proxy"
+                if response.status_code == 413
+                else ""
             )
             answer = {"error": too_large or f"{self._base} did not answer as a tracediff dashboard"}
         if "error" in answer or not response.ok:

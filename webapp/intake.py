@@ -161,13 +161,13 @@ def _keep(store: Store, run: str, trace_id: str, copy: _Copy, receipt: Receipt) 
     target = holdings.path_of(store, run, trace_id)
     with holdings.lock(target):
         known, size = _measure(target), copy.path.stat().st_size
-        damage = f"{copy.name}: is damaged after byte {copy.extent.usable_bytes:,}"
+        damage = f"is damaged after byte {copy.extent.usable_bytes:,}"
         if known is None or copy.extent.exceeds(known):
             holdings.put(store, run, trace_id, copy.path, copy.name)
             if copy.extent.is_damaged:
-                receipt.warnings.append(f"{damage}, and only what comes before is read")
+                receipt.warnings.append(f"the end of {copy.name}, which {damage}")
         elif copy.extent.is_damaged and copy.extent != known:
-            receipt.rejected.append(f"{damage}, so the better copy that is here was kept")
+            receipt.rejected.append(f"{copy.name}: {damage}, so the copy here was kept")
             return
         else:
             size = target.stat().st_size

@@ -3,12 +3,11 @@
 import contextlib
 import logging
 import math
-import os
 import queue
 import threading
 import time
 
-from . import outlines
+from . import holdings, outlines
 from .open_runs import OpenRuns
 from .store import StoredRun, StoreError
 
@@ -44,8 +43,8 @@ class Listing:
         return list(self._samples.values())
 
     def _is_small(self, run: StoredRun) -> bool:
-        traces = os.scandir(self._store.traces_folder(run.name))
-        return sum(t.stat().st_size for t in traces) < _SMALL_RUN_BYTES and not run.linked_paths
+        traces = holdings.traces(self._store, run.name)
+        return not run.linked_paths and sum(trace.bytes for trace in traces) < _SMALL_RUN_BYTES
 
     def _read(self, run: StoredRun) -> StoredRun:
         try:

@@ -1,0 +1,40 @@
+"""`tracediff upload` against a real dashboard."""
+
+import socket
+import subprocess
+
+import pytest
+import requests
+from real import TRACEDIFF, background, wait_until
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_broken_rank_file_is_named(tracediff, address, job):
+    job.healthy()
+    for name, content in ("rank2.pb", b"junk"), ("rank3.pb", b""), ("train.log", b"Epoch 1"):
+        (job.folder / name).write_bytes(content)
+    assert " ".join(tracediff("upload", address, job.folder).stderr.split()) == (
+        f"Skipped {job.folder}/rank2.pb: is not a tracediff trace "
+        f"Skipped {job.folder}/rank3.pb: is empty"
+    )
+
+
+def test_follow_resends_a_finished_trace_that_the_dashboard_lost(address, job):
+    job.healthy()
+    run = f"{address}api/runs/lost"
+    with background(*TRACEDIFF, "upload", "--follow", "--run", "lost", address, job.folder) as up:
+        up.stdout.readline()
+        assert requests.delete(run).ok
+        wait_until(lambda: requests.get(run).json().get("verdict") == "agree", 60)
+
+
+def test_follow_fails_when_it_has_delivered_nothing(job):
+    job.healthy()
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        command = "upload", "--follow", f"127.0.0.1:{deaf.getsockname()[1]}", job.folder
+        with background(*TRACEDIFF, *command, stderr=subprocess.PIPE) as uploader:
+            uploader.stderr.readline()
+            uploader.terminate()
+            assert uploader.wait() == 2 and "nothing was sent" in uploader.stderr.read()
