@@ -86,7 +86,8 @@ class Uploader:
             name: {sent.trace_id: sent.size} if sent.trace_id else dict.fromkeys(sent.members, 0)
             for name, sent in self._sent.items()
         }
-        ids, held = [id for of_file in sizes.values() for id in of_file], {}
+        ids = [id for of_file in sizes.values() for id in of_file]
+        held: dict[str, int] = {}
         for start in range(0, len(ids), _IDS_IN_A_QUERY):
             query = urlencode({"id": ids[start : start + _IDS_IN_A_QUERY]}, doseq=True)
             try:
