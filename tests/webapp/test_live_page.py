@@ -81,10 +81,10 @@ def test_the_page_says_that_it_is_disconnected_and_recovers(open_page, job, tmp_
         expect(page.locator(".tabs [aria-current]")).to_have_text("Ranks")
         expect(banner).to_be_hidden()
 
-        page.route("**/_dash-update-component", lambda route: route.fulfill(status=500))
+        page.route("**/_dash-update-component*", lambda route: route.fulfill(status=500))
         page.get_by_role("link", name="Answer", exact=True).click()
         expect(banner).to_contain_text("could not be drawn")
-        page.unroute("**/_dash-update-component")
+        page.unroute("**/_dash-update-component*")
         expect(page.locator(".tabs [aria-current]")).to_have_text("Answer")
     expect(banner).to_contain_text("cannot be reached")
     port = re.search(r":(\d+)/", served)[1]
