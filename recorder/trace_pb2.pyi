@@ -263,6 +263,7 @@ class Event(google.protobuf.message.Message):
     PAUSE_FIELD_NUMBER: builtins.int
     SHUTDOWN_FIELD_NUMBER: builtins.int
     SAVE_FIELD_NUMBER: builtins.int
+    DRAW_FIELD_NUMBER: builtins.int
     TIME_US_FIELD_NUMBER: builtins.int
     SEQ_FIELD_NUMBER: builtins.int
     @property
@@ -318,6 +319,8 @@ class Event(google.protobuf.message.Message):
     def shutdown(self) -> global___Shutdown: ...
     @property
     def save(self) -> global___Save: ...
+    @property
+    def draw(self) -> global___Draw: ...
     time_us: builtins.int
     seq: builtins.int
     def __init__(
@@ -349,12 +352,13 @@ class Event(google.protobuf.message.Message):
         pause: global___Stall | None = ...,
         shutdown: global___Shutdown | None = ...,
         save: global___Save | None = ...,
+        draw: global___Draw | None = ...,
         time_us: builtins.int = ...,
         seq: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["assignment", b"assignment", "blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "layout", b"layout", "pause", b"pause", "process", b"process", "restore", b"restore", "samples", b"samples", "save", b"save", "sharding", b"sharding", "shutdown", b"shutdown", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "summary", b"summary", "tf_config_changed", b"tf_config_changed"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["assignment", b"assignment", "blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "layout", b"layout", "pause", b"pause", "process", b"process", "restore", b"restore", "samples", b"samples", "save", b"save", "seq", b"seq", "sharding", b"sharding", "shutdown", b"shutdown", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "summary", b"summary", "tf_config_changed", b"tf_config_changed", "time_us", b"time_us"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["heartbeat", "exit", "process", "frame", "stack", "label", "site", "caller", "strategy", "strategy_ready", "tf_config_changed", "restore", "error", "stall", "blind_spot", "dropped", "layout", "summary", "assignment", "samples", "code", "sharding", "keras_loop", "pause", "shutdown", "save"] | None: ...
+    def HasField(self, field_name: typing_extensions.Literal["assignment", b"assignment", "blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "draw", b"draw", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "layout", b"layout", "pause", b"pause", "process", b"process", "restore", b"restore", "samples", b"samples", "save", b"save", "sharding", b"sharding", "shutdown", b"shutdown", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "summary", b"summary", "tf_config_changed", b"tf_config_changed"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["assignment", b"assignment", "blind_spot", b"blind_spot", "caller", b"caller", "code", b"code", "draw", b"draw", "dropped", b"dropped", "error", b"error", "exit", b"exit", "frame", b"frame", "heartbeat", b"heartbeat", "keras_loop", b"keras_loop", "kind", b"kind", "label", b"label", "layout", b"layout", "pause", b"pause", "process", b"process", "restore", b"restore", "samples", b"samples", "save", b"save", "seq", b"seq", "sharding", b"sharding", "shutdown", b"shutdown", "site", b"site", "stack", b"stack", "stall", b"stall", "strategy", b"strategy", "strategy_ready", b"strategy_ready", "summary", b"summary", "tf_config_changed", b"tf_config_changed", "time_us", b"time_us"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing_extensions.Literal["kind", b"kind"]) -> typing_extensions.Literal["heartbeat", "exit", "process", "frame", "stack", "label", "site", "caller", "strategy", "strategy_ready", "tf_config_changed", "restore", "error", "stall", "blind_spot", "dropped", "layout", "summary", "assignment", "samples", "code", "sharding", "keras_loop", "pause", "shutdown", "save", "draw"] | None: ...
 
 global___Event = Event
 
@@ -1113,6 +1117,27 @@ class Sharding(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["automatic", b"automatic", "shard", b"shard", "shuffles", b"shuffles", "stack", b"stack"]) -> None: ...
 
 global___Sharding = Sharding
+
+@typing_extensions.final
+class Draw(google.protobuf.message.Message):
+    """The first use, from one place, of random numbers for which the job gave no seed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STACK_FIELD_NUMBER: builtins.int
+    SEED_FIELD_NUMBER: builtins.int
+    stack: builtins.int
+    seed: builtins.int
+    """that Keras took from Python's generator; 0 if the op has none at all"""
+    def __init__(
+        self,
+        *,
+        stack: builtins.int = ...,
+        seed: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["seed", b"seed", "stack", b"stack"]) -> None: ...
+
+global___Draw = Draw
 
 @typing_extensions.final
 class KerasLoop(google.protobuf.message.Message):

@@ -231,6 +231,9 @@ class _Events:
     def _code(self, m: Any, at: tuple[int, int]) -> None:
         self.setup.add_code(m)
 
+    def _draw(self, m: Any, at: tuple[int, int]) -> None:
+        self.setup.add_draw(m)
+
     def _sharding(self, m: Any, at: tuple[int, int]) -> None:
         self.setup.add_sharding(m)
 

@@ -17,6 +17,7 @@ _HOOKS = (
     ("values.hooks", "the values of weights and gradients"),
     ("strategies", "the set-up of strategies"),
     ("parameter_servers", "the tasks of ParameterServerStrategy"),
+    ("draws", "random numbers without a seed"),
     ("datasets", "the shuffling and sharding of datasets"),
     ("callbacks", "the callbacks of Keras"),
     ("checkpoints", "checkpoint restores"),

@@ -13,7 +13,7 @@ from ..process.proxies import proxy_for
 from ..stacks import frames
 from ..stacks.interruptions import suppress_ours
 from ..writing.recording import text
-from . import callers, datasets, kinds, probes
+from . import callers, datasets, draws, kinds, probes
 from .patching import Function, wrap
 
 
@@ -88,3 +88,4 @@ def _record_ready(name: str, cluster: Cluster, extended: Any) -> None:
     joined = name == MULTI_WORKER_STRATEGY and bool(cluster.jobs) and context.executing_eagerly()
     session.recording().write_lasting(strategy_ready={"devices": devices, "joined": joined})
     datasets.write_shardings()
+    draws.write_draws()

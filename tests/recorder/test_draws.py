@@ -1,0 +1,23 @@
+import random
+
+import pytest
+from real import JOBS, python, results
+
+from tracediff.analyzer import load
+from tracediff.analyzer.model.stacks import own_frames
+
+pytestmark = pytest.mark.slow
+
+
+def test_each_place_that_draws_without_a_seed_is_recorded_once(tmp_path):
+    done = python(JOBS / "draw_cases.py", folder=tmp_path)
+    assert done.returncode == 0 and "tracediff:" not in done.stderr, done.stderr[-3000:]
+    draws = load(tmp_path).traces[0].setup.draws
+    keras_seed = random.Random(5).randint(1, 10**9)
+    assert results(done.stdout) == [f"RESULT {keras_seed}"]
+    assert [(draw.stack[own_frames(draw.stack)[-1]].function, draw.seed) for draw in draws] == [
+        ("before_the_strategy", 0),
+        ("in_a_loop", 0),
+        ("in_a_graph", 0),
+        ("in_keras", keras_seed),
+    ]
