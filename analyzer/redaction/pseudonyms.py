@@ -5,6 +5,7 @@ They are counted, never hashed, as a short text can be found from its hash by tr
 
 import builtins
 import collections
+import functools
 import re
 import string
 from collections.abc import Hashable, Iterable
@@ -26,6 +27,7 @@ class Pseudonyms:
     def __init__(self, hides_names: bool, hosts: Iterable[str]) -> None:
         self.hides_names = hides_names
         self._numbers: dict[str, dict[Hashable, int]] = collections.defaultdict(dict)
+        self.address = functools.cache(self._address)  # every rank lists them all
         known = [host for host in dict.fromkeys(hosts) if host]
         self._hosts = {host: self.host(host) for host in known}
         # A name may hold its host's, whole or as far as the first dot.
@@ -44,7 +46,7 @@ class Pseudonyms:
     def host(self, name: str) -> str:
         return self.token("host", name)
 
-    def address(self, address: str) -> str:
+    def _address(self, address: str) -> str:
         host, colon, port = address.rpartition(":")
         if not colon:
             return self.host(address)

@@ -40,6 +40,18 @@ class Records:
     def __init__(self, shared: Shared) -> None:
         self._shared, self._names = shared, shared.pseudonyms
         self._layouts: dict[int, tuple[Hashable, ...]] = {}
+        names = shared.pseudonyms
+        self._replacers: dict[Treatment, Callable[[str], str]] = {
+            Treatment.HOST: names.host,
+            Treatment.ADDRESS: names.address,
+            Treatment.JOB: names.job,
+            Treatment.SOURCE: names.source,
+            Treatment.FILE: names.file,
+            Treatment.FUNCTION: names.function,
+            Treatment.NAME: names.name,
+            Treatment.CLASS: lambda text: names.class_name(text, _KNOWN_CLASSES),
+            Treatment.PATH: lambda text: names.token("checkpoint", text),
+        }
 
     def redact(self, message: Any) -> None:
         """In place. Call it on a Trace whose unknown fields were discarded."""
@@ -65,24 +77,12 @@ class Records:
                 value[:] = [self._replaced(treatment, field.name, item) for item in value]
 
     def _replaced(self, treatment: Treatment, field: str, value: Any) -> Any:
-        names = self._names
-        if isinstance(value, int):
-            return names.number(field, value)
         if isinstance(value, bytes):
             return self._replaced(treatment, field, value.decode(errors="replace")).encode()
-        replacers: dict[Treatment, Callable[[str], str]] = {
-            Treatment.TOKEN: lambda text: f"#{names.number(field, text)}",
-            Treatment.HOST: names.host,
-            Treatment.ADDRESS: names.address,
-            Treatment.JOB: names.job,
-            Treatment.SOURCE: names.source,
-            Treatment.FILE: names.file,
-            Treatment.FUNCTION: names.function,
-            Treatment.NAME: names.name,
-            Treatment.CLASS: lambda text: names.class_name(text, _KNOWN_CLASSES),
-            Treatment.PATH: lambda text: names.token("checkpoint", text),
-        }
-        return replacers[treatment](value)
+        if treatment == Treatment.TOKEN:
+            number = self._names.number(field, value)
+            return number if isinstance(value, int) else f"#{number}"
+        return self._replacers[treatment](value)
 
     def _norms(self, m: Any) -> None:
         m.square[:] = self._shared.values.redact_norms(m.square)

@@ -45,7 +45,7 @@ def _lines(comparison: Comparison, width: int, verbose: bool) -> Iterator[tuple[
         yield "", Text()
     for topic, rows in by_topic(comparison):
         shown = rows if verbose or len(rows) <= _MOST_ROWS else rows[: _MOST_ROWS - 1]
-        lines = list(_aligned(shown, width - _MARGIN))
+        lines = list(_aligned(shown, width - _MARGIN, verbose))
         if hidden := len(rows) - len(shown):
             lines.append(Text(f"and {hidden:,} more, with --verbose", "dim"))
         yield from (
@@ -58,9 +58,10 @@ def _lines(comparison: Comparison, width: int, verbose: bool) -> Iterator[tuple[
     yield from (("note: ", _text(note)) for note in comparison.notes)
 
 
-def _aligned(rows: Sequence[Row], width: int) -> Iterator[Text]:
+def _aligned(rows: Sequence[Row], width: int, verbose: bool) -> Iterator[Text]:
     """A remark that does not fit goes whole onto a line of its own."""
-    subjects = [_text(wording.shorten(row.subject, 200), "cyan") for row in rows]
+    longest = 1000 if verbose else max(width * 2 // 3, 20)
+    subjects = [_text(wording.shorten(row.subject, longest), "cyan") for row in rows]
     column = max((s.cell_len for s in subjects if s.cell_len <= width // 2), default=0)
     for row, subject in zip(rows, subjects, strict=True):
         line = subject + " " * max(column - subject.cell_len, 0)

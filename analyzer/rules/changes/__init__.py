@@ -33,7 +33,7 @@ def compare(good: Job, bad: Job, names: Sequence[str] = _ROLES) -> Comparison:
         step=training.step,
         variable=training.variable,
         changes=changes,
-        notes=tuple(_notes(runs, compared)),
+        notes=(*_shared_trouble(*reports), *_notes(runs, compared)),
         compared=compared,
         good=first,
         bad=second,
@@ -60,6 +60,12 @@ def _outcome(runs: Runs, good: Report, bad: Report) -> Iterator[Change]:
     steps = runs.steps
     if steps[0] != steps[1] and not any(_is_uncounted(runs)):
         yield Change(Topic.OUTCOME, "steps", "steps", f"{steps[0]:,}", f"{steps[1]:,}")
+
+
+def _shared_trouble(good: Report, bad: Report) -> Iterator[str]:
+    """Equal is not healthy."""
+    if good.findings and bad.findings and good.verdict == bad.verdict:
+        yield f"Both runs have the verdict {good.verdict}. `tracediff` on either says why."
 
 
 def _is_uncounted(runs: Runs) -> list[bool]:

@@ -129,6 +129,11 @@ def test_a_redacted_run_is_not_compared_by_its_stand_ins(tracediff, tmp_path):
     assert not found.changes and "weights" not in found.compared and "redacted" in found.notes[0]
 
 
+def test_equal_runs_are_not_passed_off_as_healthy():
+    run = load(SAMPLES / "slot_order")
+    assert run.compare(run).notes[0].startswith("Both runs have the verdict diverged")
+
+
 def test_a_path_without_traces_is_bad_input(tracediff, tmp_path):
     result = tracediff("compare", RUNS / "base", tmp_path)
     assert result.exit_code == 2 and "no traces" in result.output
