@@ -7,7 +7,7 @@ import numpy as np
 from .. import wording
 from ..analysis.evidence import Evidence
 from ..analysis.folding import fold
-from ..model import stacks
+from ..model import redacted, stacks
 from ..model.trace import Trace
 from ..report import Finding
 from ..sides import who
@@ -31,6 +31,8 @@ def remarks(evidence: Evidence, findings: Sequence[Finding]) -> list[str]:
         *_versions(evidence),
         *_far_apart(evidence),
     ]
+    if redacted.is_redacted(evidence.job):
+        notes.append("These traces are redacted: source, hosts, messages and norms are stand-ins.")
     if not findings:
         notes += [*_substitutions(evidence), *([*speed.pauses(evidence)] or _slow_ranks(evidence))]
         if sides := cluster.sides_by_options(evidence):

@@ -260,6 +260,7 @@ def test_jobs_that_ran_at_the_same_time_stay_apart(job, tracediff, tmp_path):
 def test_the_command_lists_what_remains(tracediff, tmp_path):
     plain = tracediff("redact", SAMPLES / "slot_order", "-o", tmp_path / "a.zip").output
     named = tracediff("redact", SAMPLES / "slot_order", "-o", tmp_path / "b.zip", "--names").output
+    assert "traces are redacted" in tracediff(tmp_path / "a.zip").output
     assert "Wrote 2 traces" in plain and "line numbers" in plain
     assert "names of your files" in plain and "names of your files" not in named
 
