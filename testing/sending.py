@@ -138,7 +138,9 @@ def _explain(name: str, parts: Sequence[tuple[str, object]], error: Exception) -
         path.append(label)
         seen.append(value)
         parts = list(_parts(value))
-    what = f"it uses {', which uses '.join(path)} ({type(seen[-1]).__name__})" if path else "it"
+    what = "it is or holds something"
+    if path:
+        what = f"it uses {', which uses '.join(path)} ({type(seen[-1]).__name__})"
     if isinstance(error, _MadeByTensorFlow):
         return (
             f"{name} cannot be sent to a worker: {what}, which holds state of this process's "

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 from builder import SAMPLES
-from real import JOBS, background, environment, is_alive, wait_until
+from real import JOBS, background, environment, is_alive, python, wait_until
 
 from tracediff import testing
 from tracediff.analyzer import InputError, ProblemFound, load
@@ -102,6 +102,25 @@ def test_what_cannot_be_sent_is_named():
     ):
         with pytest.raises(testing.CannotSend, match=re.escape(message)):
             testing.run(function, args=arguments)
+
+
+@pytest.mark.slow
+def test_what_tensorflow_made_is_refused():
+    code = """if True:
+    import tensorflow as tf
+    from tracediff import testing
+    strategy = tf.distribute.MirroredStrategy()
+    for made in (tf.ones(2), tf.Variable(1.0), tf.data.Dataset.range(2), strategy):
+        try:
+            testing.run(lambda: made)
+        except testing.CannotSend as error:
+            print(error)
+    """
+    lines = python("-c", code).stdout.splitlines()
+    assert len(lines) == 4
+    assert all(
+        "the global `made`" in line and "this process's TensorFlow" in line for line in lines
+    )
 
 
 def test_only_a_clean_report_passes():
