@@ -16,7 +16,7 @@ _TRACE_ID = re.compile(r"rank(\d+)-[0-9a-f]{10}")
 _RECOUNT_SECONDS = 10
 _locks: weakref.WeakValueDictionary[Path, threading.Semaphore] = weakref.WeakValueDictionary()
 _registry_lock = threading.Lock()
-_sizes: dict[Path, tuple[float, int]] = {}  # a folder's bytes, and when they were counted
+_sizes: dict[Path, tuple[float, dict[str, int]]] = {}  # and when they were counted
 
 
 @dataclass(frozen=True)
@@ -61,23 +61,24 @@ def lock(path: Path) -> threading.Semaphore:
         return _locks.setdefault(path, threading.Semaphore())
 
 
-def size_after(folder: Path, growth: int) -> int:
-    """A thousand ranks append each second, which is too often to count their files each time."""
-    counted, size = _sizes.get(folder, (-_RECOUNT_SECONDS, 0))
-    if time.monotonic() - counted >= _RECOUNT_SECONDS:
-        counted, size = time.monotonic(), sum(entry.stat().st_size for entry in os.scandir(folder))
-    _sizes[folder] = counted, size + growth
-    return size + growth
+def sizes(store: Store, run: str) -> dict[str, int]:
+    """By trace, for the limits. A thousand ranks send too often to list their files each time."""
+    counted, known = _sizes.get(store.folder(run), (-_RECOUNT_SECONDS, {}))
+    if time.monotonic() - counted >= _RECOUNT_SECONDS or not store.has(run):
+        known = {trace.id: trace.bytes for trace in traces(store, run)}
+        _sizes[store.folder(run)] = time.monotonic(), known
+    return known
 
 
 def put(store: Store, run: str, trace_id: str, staged: Path, name: str) -> None:
     """Makes the run if need be. The caller holds the trace's lock."""
+    size = staged.stat().st_size
     with store.lock:
         store.create(run)
         store.outdate(run)  # first, in case of a crash. No reading ends while we hold the lock.
         staged.replace(path_of(store, run, trace_id))
         store.outdate(run)
-    _sizes.pop(store.traces_folder(run), None)
+    sizes(store, run)[trace_id] = size
     with contextlib.suppress(OSError):  # the name is only for show
         _name_file(store, run, trace_id).parent.mkdir(exist_ok=True)
         _name_file(store, run, trace_id).write_text(wording.printable(name), encoding="utf-8")
@@ -88,7 +89,7 @@ def remove(store: Store, run: str, trace_id: str) -> None:
     with lock(path):
         path.unlink(missing_ok=True)
         store.outdate(run)
-    _sizes.pop(path.parent, None)
+    sizes(store, run).pop(trace_id, None)
     _name_file(store, run, trace_id).unlink(missing_ok=True)
 
 

@@ -42,7 +42,7 @@ def receive(store: Store, run: str, file_name: str, body: IO[bytes]) -> Receipt:
         with (scratch / "upload").open("wb") as upload:
             shutil.copyfileobj(body, upload)
         try:
-            staged = _stage(scratch, file_name, _Room(holdings.traces(store, run)), receipt)
+            staged = _stage(scratch, file_name, _Room(holdings.sizes(store, run)), receipt)
         except OverLimit as problem:
             store.note_upload(run, file_name, [str(problem)])
             raise StoreError(str(problem), 413) from None
@@ -60,7 +60,8 @@ def append(store: Store, run: str, trace_id: str, offset: int, body: IO[bytes], 
     with holdings.lock(path):
         if (size := holdings.get(store, run, trace_id).bytes) != offset:
             raise StoreError(f"the trace has {size} bytes here, not {offset}", 409)
-        if holdings.size_after(path.parent, length) > MOST_RUN_BYTES:
+        sizes = holdings.sizes(store, run)
+        if sum(sizes.values()) + length > MOST_RUN_BYTES:
             raise StoreError(_too_many_bytes(), 413)
         try:
             with path.open("ab") as trace:
@@ -68,15 +69,15 @@ def append(store: Store, run: str, trace_id: str, offset: int, body: IO[bytes], 
         except OSError:
             os.truncate(path, offset)
             raise
-        size = _cut_padding(path)
+        size = sizes[trace_id] = _cut_padding(path)
         if size != offset:
             store.outdate(run, only_grew=True)
         return size
 
 
 class _Room:
-    def __init__(self, held: list[holdings.Held]) -> None:
-        self._sizes = {trace.id: trace.bytes for trace in held}
+    def __init__(self, sizes: dict[str, int]) -> None:
+        self._sizes = dict(sizes)
         self._bytes = sum(self._sizes.values())
         self._largest = max(self._sizes.values(), default=0)
 

@@ -10,6 +10,7 @@ import logging
 import re
 import select
 import socket
+import sys
 import time
 from typing import Any
 
@@ -34,6 +35,8 @@ _LINGER_SECONDS = 30
 def serve(app: flask.Flask, listener: socket.socket) -> None:
     """Until interrupted."""
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    # A request gives up the GIL at each system call, and would wait 5 ms for a thread that reads.
+    sys.setswitchinterval(0.0005)
     most = _most_connections()
 
     class Parser(_Parser):
