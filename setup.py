@@ -3,10 +3,12 @@
 import base64
 import hashlib
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 from setuptools.command.editable_wheel import editable_wheel
 
@@ -19,6 +21,12 @@ class BuildWithHook(build_py):
         super().run()
         if not self.editable_mode:
             self.copy_file(str(HOOK), str(Path(self.build_lib, HOOK.name)))
+
+
+class BuildProbe(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        """One name on every Python, as native_sink.py opens the probe by its path."""
+        return str(Path(*fullname.split("."))) + ".abi3.so"
 
 
 class EditableWithHook(editable_wheel):
@@ -48,9 +56,15 @@ PROBE = Extension(
     py_limited_api=True,
     optional=True,
 )
+# A free-threaded Python has no stable ABI, and setuptools refuses to tag its wheel with one.
+WHEEL = {} if sysconfig.get_config_var("Py_GIL_DISABLED") else {"py_limited_api": "cp310"}
 
 setup(
     ext_modules=[PROBE] if sys.platform == "linux" else [],
-    cmdclass={"build_py": BuildWithHook, "editable_wheel": EditableWithHook},
-    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+    cmdclass={
+        "build_py": BuildWithHook,
+        "build_ext": BuildProbe,
+        "editable_wheel": EditableWithHook,
+    },
+    options={"bdist_wheel": WHEEL},
 )

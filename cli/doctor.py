@@ -16,6 +16,7 @@ from tracediff.analyzer.wording import printable
 from tracediff.recorder.format.cluster import Cluster, from_tf_config, parse_tf_config
 from tracediff.recorder.process.proxies import knows_subnets, proxy_for
 from tracediff.recorder.process.settings import read_settings
+from tracediff.recorder.requirements import tensorflow_fault
 from tracediff.recorder.writing import mounts
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
@@ -86,11 +87,13 @@ def _recording() -> Iterator[Check]:
             )
             return
         yield _version(found["tensorflow"])
-        if found["hook"]:
+        if found["hook"] and not tensorflow_fault(found["tensorflow"]):
             yield from _trial_trace(folder)
 
 
 def _version(version: str) -> Check:
+    if fault := tensorflow_fault(version):
+        return PROBLEM, "TensorFlow", fault
     release = tuple(int(part) for part in version.split(".")[:2])
     if _TESTED[0] <= release <= _TESTED[1]:
         return OK, "TensorFlow", version

@@ -87,6 +87,13 @@ def give_up(error: Exception) -> None:
         current.give_up()
 
 
+def step_aside(reason: str) -> None:
+    """Before anything is hooked or opened."""
+    global failed
+    failed = True
+    warn(f"not recording: {reason}. The job goes on.")
+
+
 def stop() -> None:
     """The hooks stay, and so do the copies of functions, whose seeded ops have moved on."""
     global failed, was_stopped

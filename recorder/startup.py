@@ -43,6 +43,14 @@ def stop() -> None:
         session.stop()
 
 
+def _can_record() -> bool:
+    from .requirements import recording_fault
+
+    if fault := recording_fault():
+        session.step_aside(fault)
+    return not fault
+
+
 def _open(cluster: "Cluster | None") -> "Recording":
     from .process.opening import open_recording
 
@@ -65,7 +73,7 @@ def _watch_exceptions() -> None:
 
 @session.guarded
 def _record_uncaught(error: BaseException) -> str | None:
-    if not session.is_open() and not os.environ.get("TF_CONFIG"):
+    if not session.is_open() and not (os.environ.get("TF_CONFIG") and _can_record()):
         return None
     from .process import exits
 
@@ -87,20 +95,23 @@ def _at_exit() -> None:
 
 @session.guarded
 def _hook_tensorflow(module: ModuleType) -> None:
-    from . import tensorflow
+    if _can_record():
+        from . import tensorflow
 
-    tensorflow.install()
+        tensorflow.install()
 
 
 @session.guarded
 def _hook_ray(module: ModuleType) -> None:
-    from . import ray
+    if _can_record():
+        from . import ray
 
-    ray.watch_training(module)
+        ray.watch_training(module)
 
 
 @session.guarded
 def _hook_ray_v1(module: ModuleType) -> None:
-    from . import ray
+    if _can_record():
+        from . import ray
 
-    ray.watch_v1_training(module)
+        ray.watch_v1_training(module)

@@ -2,17 +2,19 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 
+import google.protobuf
 import pytest
 from builder import ROOT
 
 pytestmark = pytest.mark.slow
+PACKAGES = Path(google.protobuf.__file__).parents[2]
 WORKER = json.dumps({"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 1}})
 SURVEY = """
 import importlib.resources, importlib.util
@@ -60,13 +62,19 @@ def test_the_hook_the_command_and_the_data_are_installed(tmp_path, source, way):
     python, compiler = home / "bin" / "python", {"CC": "/bin/false"} if way == "no compiler" else {}
     pip = [sys.executable, "-m", "pip", "--python", python]
     run(*pip, "install", "--no-deps", *requirement(way, source), cwd=elsewhere, **compiler)
-    # The dependencies are borrowed, all but TensorFlow, which reading must not need.
+    site = next(home.glob("lib/*/site-packages"))
+    assert [found.name.split("-")[0] for found in site.glob("*.dist-info")] == ["tf_tracediff"]
+    # A training image needs only protobuf to record, and the command says what it lacks.
     (borrowed := tmp_path / "borrowed").mkdir()
-    for package in Path(sysconfig.get_path("purelib")).iterdir():
-        if not any(word in package.name for word in ("tensorflow", "tracediff")):
-            (borrowed / package.name).symlink_to(package)
-    (next(home.glob("lib/*/site-packages")) / "borrowed.pth").write_text(str(borrowed))
+    (site / "borrowed.pth").write_text(str(borrowed))
+    (borrowed / "google").symlink_to(PACKAGES / "google")
     run(python, "-c", "1/0", cwd=elsewhere, check=False, TRACEDIFF_DIR="traces", TF_CONFIG=WORKER)
+    refused = run(home / "bin" / "tracediff", "traces", cwd=elsewhere, check=False)
+    assert refused.returncode == 2 and "without --no-deps" in refused.stderr
+    # The other dependencies are borrowed too, all but TensorFlow, which reading must not need.
+    for package in PACKAGES.iterdir():
+        if package.name != "google" and not re.search("tensorflow|tracediff", package.name):
+            (borrowed / package.name).symlink_to(package)
     assert (
         "ZeroDivisionError"
         in run(home / "bin" / "tracediff", "traces", cwd=elsewhere, check=False).stdout
@@ -87,7 +95,7 @@ def test_pip_leaves_the_numpy_and_protobuf_of_an_old_tensorflow_alone(tmp_path, 
     venv.create(tmp_path / "env")
     python = tmp_path / "env" / "bin" / "python"
     install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
-    run(*install, "numpy==1.26.4", "protobuf==4.25.*", cwd=tmp_path)
+    run(*install, "numpy==1.26.4", "protobuf==3.19.6", cwd=tmp_path)
     run(*install, "--dry-run", "--report", "plan.json", source, cwd=tmp_path)
     plan = json.loads((tmp_path / "plan.json").read_text(encoding="utf-8"))
     names = {item["metadata"]["name"] for item in plan["install"]}
