@@ -35,7 +35,7 @@ _SAME_LINE = (
 REPLICAS_DIFFER = Kind(
     "replicas_differ",
     Verdict.DIVERGED,
-    "One line, another tensor or reduction",
+    "The same line with a different tensor or reduction",
     "every replica must send the same shape and dtype. Reduce over the batch axis "
     "inside strategy.run, or pass axis=0 to strategy.reduce.",
 )

@@ -222,7 +222,7 @@ def _cause(death: Death, subject: str, is_everyone: bool) -> tuple[Kind, str, st
     if death.manner == Manner.SILENCE:
         return (
             KILLED,
-            f"{subject} stopped without a word, as a process does when it is killed.",
+            f"{subject} stopped with no exit record, as happens when a process is killed.",
             None,
         )
     name = SIGNALS.get(death.signal, f"signal {death.signal}")

@@ -19,11 +19,11 @@ from .kinds import Kind
 RESTORE_ON_SOME_RANKS = Kind(
     "restore_on_some_ranks",
     Verdict.DIVERGED,
-    "Checkpoints restored unalike",
+    "Checkpoint restores that differ",
     fixes.RESTORE_EVERYWHERE,
 )
 RESTORES_DIFFER = Kind(
-    "restores_differ", Verdict.DIVERGED, "Checkpoints restored unalike", fixes.RESTORE_EVERYWHERE
+    "restores_differ", Verdict.DIVERGED, "Checkpoint restores that differ", fixes.RESTORE_EVERYWHERE
 )
 
 

@@ -169,7 +169,7 @@ def _how(ending: Ending) -> str:
     if ending.error:
         return f"raised {ending.error.type} at {wording.cite(ending.error.stack)}"
     if exit_ is None:
-        return "stopped without a word, as a process does when it is killed"
+        return "stopped with no exit record, as happens when a process is killed"
     if exit_.signal:
         return f"was ended by {SIGNALS.get(exit_.signal, f'signal {exit_.signal}')}"
     where = f" at {wording.cite(exit_.stack)}" if exit_.stack else ""

@@ -14,7 +14,7 @@ from .control_flow import REORDERED_COLLECTIVES
 from .forks import Branch, Cause, tensor_of
 from .kinds import Kind
 
-_ONE_LINE = "One line, another tensor or reduction"
+_ONE_LINE = "The same line with a different tensor or reduction"
 _IN_ONE_ORDER = (
     "TensorFlow joins {} into one tensor and never checks their order. List the "
     "variables in the same order on every worker, for instance sorted by name."

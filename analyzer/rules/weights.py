@@ -77,14 +77,15 @@ def _weights_differ(evidence: Evidence) -> Iterator[Finding]:
     between = f"the devices of rank {camps[0][0].trace.rank}" if is_local else "the ranks"
     step, when = _when(found)
     details = [
-        f"at step {track.steps[-1]:,}, the copies are {_share(track.latest)} of its norm apart."
+        f"at step {track.steps[-1]:,}, the copies differ by {_share(track.latest)} of the "
+        "variable's norm."
     ]
     if others := [other for other in differing if other is not track]:
         details.append(f"{_names(others)} {wording.verb(others, 'differs', 'differ')} too.")
     sides = [_side(camp, found, camps) for camp in camps]
     yield WEIGHTS_DIFFER.finding(
         f"Weights differ between {between}",
-        f"The variable {wording.variable(track.entry.name)} differs {when}: {_why(found)}.",
+        f"The variable {wording.variable(track.entry.name)} has differed {when}: {_why(found)}.",
         sides,
         _culprits(found, sides, evidence),
         help=_FIXES[found.cause],
@@ -101,17 +102,17 @@ def _when(found: Explanation) -> tuple[int | None, str]:
         equal_at = before.step if before else 0
         written_at = max(write.step for write in found.writers.values())
         if written_at >= equal_at or equal_at + 1 == since.step:
-            return None, f"from before step {max(written_at, equal_at) + 1:,}"
+            return None, f"since before step {max(written_at, equal_at) + 1:,}"
     if before is None:
         is_start = found.onset.is_first_look and since.phase == Phase.BEFORE
         return (
             None,
-            f"from before step {since.step + 1:,}"
+            f"since before step {since.step + 1:,}"
             if is_start
-            else f"at step {since.step:,}, when it was first checked",
+            else f"since it was first checked, at step {since.step:,}",
         )
     if before.step == since.step:
-        return None, f"from before step {since.step + 1:,}"
+        return None, f"since before step {since.step + 1:,}"
     if before.step + 1 == since.step:
         return since.step, f"since step {since.step:,}"
     return None, f"since one of steps {before.step + 1:,} to {since.step:,}"

@@ -78,9 +78,9 @@ def _headline(known: _Known) -> str:
         return "The runs start from different weights"
     if training.gradient:
         most = f", most in {training.gradient.variable}" if training.gradient.variable else ""
-        return f"The runs' gradients part in step {training.gradient.step:,}{most}"
+        return f"The runs' gradients first differ in step {training.gradient.step:,}{most}"
     if parting := training.first or training.state:
-        what = "weights part" if training.first else "state parts"
+        what = "weights first differ" if training.first else "state first differs"
         return f"The runs' {what} {when(parting)}, in {parting.pair.bad.name}"
     lead = "The runs train alike, but" if known.runs.weights else "The runs differ:"
     for change in known.of(Topic.TIMING, "step_time"):

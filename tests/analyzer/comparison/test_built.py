@@ -39,7 +39,7 @@ def test_runs_that_check_at_other_strides_part_within_a_range(compare):
         trainer.train(14, update=0.02 if is_bad else 0.01)
 
     found = compare(program)
-    assert found.headline == "The runs' weights part between steps 9 and 16, in kernel"
+    assert found.headline == "The runs' weights first differ between steps 9 and 16, in kernel"
     assert (found.cause, found.variable, found.exit_status()) == ("update", "kernel", 1)
 
 

@@ -57,7 +57,7 @@ def tasks(job):
 
 @pytest.mark.parametrize(
     ("ending", "how"),
-    [({"status": 9}, "exited with status 9"), (None, "stopped without a word"), ({}, "needed it")],
+    [({"status": 9}, "exited with status 9"), (None, "with no exit record"), ({}, "needed it")],
 )
 def test_the_parameter_server_that_died_is_named_and_not_the_coordinator(job, tasks, ending, how):
     chief, worker, server = tasks

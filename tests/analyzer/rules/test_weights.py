@@ -61,7 +61,7 @@ def test_a_write_on_one_rank_is_named_with_its_line_and_step(job):
         (2,),
         ("kernel",),
     )
-    assert finding.summary.endswith("from before step 4: only rank 2 wrote to it, at train.py:16.")
+    assert finding.summary.endswith("since before step 4: only rank 2 wrote to it, at train.py:16.")
 
 
 def test_a_write_on_every_rank_with_values_of_its_own(job):
@@ -85,7 +85,7 @@ def test_a_line_whose_first_write_changed_nothing_is_still_found(job):
 
     (finding,) = run(job, script, rate=Role.STATE).findings
     assert finding.summary.endswith(
-        "rate differs from before step 5: only rank 0 wrote to it, at train.py:30."
+        "rate has differed since before step 5: only rank 0 wrote to it, at train.py:30."
     )
 
 
@@ -111,7 +111,7 @@ def test_a_learning_rate_set_on_one_rank_is_the_cause_of_the_drift(job):
         trainer.train(3, update=0.01 * (2 - rank))
 
     (finding,) = run(job, script, rate=Role.STATE).findings
-    assert "rate differs" in finding.summary and "train.py:30" in finding.summary
+    assert "rate has differed" in finding.summary and "train.py:30" in finding.summary
     assert finding.variables == ("rate", "kernel")
 
 
