@@ -7,7 +7,8 @@ import time
 
 from tracediff.recorder import session
 from tracediff.recorder.format.cluster import from_tf_config
-from tracediff.recorder.format.definitions import Frame, Site
+from tracediff.recorder.format.definitions import Entry, Frame, Layout, Phase, Role, Site
+from tracediff.recorder.tensorflow.values.definitions import layout_id
 from tracediff.recorder.writing.sink import Keys
 
 cluster = from_tf_config(os.environ["TF_CONFIG"])
@@ -21,6 +22,14 @@ def reduce(key, size=4, finish=True):
         recording.sink.end(ticket)
 
 
+def summarise(step, value):
+    recording = session.recording()
+    layout = Layout("CPU:0", (Entry("kernel", "1/1", "1", "float32", Role.TRAINED, True),))
+    when = {"step": step, "phase": Phase.AFTER, "progress": recording.sink.progress}
+    numbers = {"squares": [value**2], "sums": [value] * 4}
+    recording.write(summary={"layout": layout_id(recording, layout), **when, **numbers})
+
+
 def main(*arguments):
     print("started", json.dumps([cluster.task, arguments]))
     if not cluster.trains:
@@ -29,6 +38,10 @@ def main(*arguments):
         time.sleep(600 * ("endless_evaluator" in arguments))
         return
     reduce(1)
+    for fault, value in {"drift": 1.0 + cluster.rank, "nan": float("nan")}.items():
+        if fault in arguments:
+            summarise(1, 1.0)
+            summarise(2, value)
     if "diverge" in arguments:
         reduce(2, size=4 + cluster.rank)
     if "hang" in arguments and cluster.rank == 0:

@@ -146,6 +146,13 @@ def test_the_time_limit_stops_a_job_that_makes_progress(run):
     assert not any(is_alive(rank["pid"]) for rank in done.report["ranks"])
 
 
+@pytest.mark.parametrize(("fault", "kind"), [("drift", "weights_differ"), ("nan", "non_finite")])
+def test_a_job_that_would_go_on_is_stopped_at_its_first_wrong_value(run, fault, kind):
+    done = run(JOB, fault, "go_on")
+    assert (done.returncode, done.report["findings"][0]["kind"]) == (1, kind)
+    assert not any(is_alive(rank["pid"]) for rank in done.report["ranks"])
+
+
 def test_a_hang_is_diagnosed_by_the_time_limit(run):
     done = run("--time-limit", 5, JOB, "hang")
     assert (done.returncode, done.report["verdict"]) == (1, "stalled")
