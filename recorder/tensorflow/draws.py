@@ -5,6 +5,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from tensorflow.python.eager import context
 from tensorflow.python.framework import random_seed
 
 from .. import session
@@ -63,6 +64,7 @@ def _caller() -> str:
 
 @session.guarded
 def _note(seed: int, caller: str) -> None:
+    caller += " eager" * context.executing_eagerly()  # or a loop would crowd out the graphs
     _looks[caller] += 1
     if len(_seen[caller]) < _MOST_PLACES and _looks[caller] <= _MOST_LOOKS:
         stack = frames.describe(callers.logical_frames())

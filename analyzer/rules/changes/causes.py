@@ -9,7 +9,7 @@ from ...analysis.changes.runs import Runs
 from ...analysis.changes.traffic import own_frame
 from ...comparison import Change, Topic
 from ...report import Report
-from ...tensorflow.randomness import is_initializer
+from ...tensorflow.randomness import is_initializer, layer_of
 from .timing import slower_side
 from .training import Training, when
 
@@ -122,7 +122,7 @@ def _start(known: _Known) -> Iterator[Cause]:
             "checkpoint", f"Their checkpoints differ: the good run loaded {loaded}. {sizes}"
         )
     if lines := _draws(known, of_initializers=True):
-        yield Cause("unseeded_start", f"They are drawn with no seed at {lines}. {sizes}", _SEED)
+        yield Cause("unseeded_start", f"They are drawn with no seed {lines}. {sizes}", _SEED)
     help = f"to compare step by step, start both alike: {_SEED}"
     yield Cause("start", f"{sizes}{known.also_changed}".strip(), help)
 
@@ -175,7 +175,7 @@ def _parting(known: _Known) -> Iterator[Cause]:
         summary = f"Gradients of the same size were applied differently.{changed}"
         yield Cause("update", summary, "look at the optimizer, its schedule and any clipping.")
     if lines := _draws(known, of_initializers=False):
-        yield Cause("unseeded", f"Random numbers are drawn with no seed at {lines}.", _SEED)
+        yield Cause("unseeded", f"Random numbers are drawn with no seed {lines}.", _SEED)
     if changed:
         lead = "A step computes other gradients." if gradient else "The training differs."
         yield Cause("setup", lead + changed, _UNDO)
@@ -188,11 +188,13 @@ def _parting(known: _Known) -> Iterator[Cause]:
 
 
 def _draws(known: _Known, of_initializers: bool) -> str:
-    places = {
-        wording.cite(draw.stack) + " of the good run" * (not bad): own_frame(draw.stack).source
-        for good, bad in known.runs.unseeded
-        if (draw := bad or good) and is_initializer(draw.stack) == of_initializers
-    }
+    places = {}
+    for good, bad in known.runs.unseeded:
+        if (draw := bad or good) and is_initializer(draw.stack) == of_initializers:
+            layer = layer_of(draw.stack)
+            by = f"by a {layer} layer " if layer else ""
+            place = f"{by}at {wording.cite(draw.stack)}{' of the good run' * (not bad)}"
+            places[place] = own_frame(draw.stack).source
     quoted = [
         f"{place} (`{wording.shorten(source, 120)}`)" if source and len(places) < 3 else place
         for place, source in places.items()
@@ -215,13 +217,14 @@ def _collectives(known: _Known) -> Iterator[Cause]:
 
 def _speed(known: _Known) -> Iterator[Cause]:
     for change in known.of(Topic.TIMING)[1:2]:
-        lead = "The time goes" if slower_side(known.runs) else "The good run's extra time goes"
+        lead = f"The largest part of the {'rise' if slower_side(known.runs) else 'gain'} is"
         times = f"from {change.good} to {change.bad}" if change.good and change.bad else ""
         amount = f"{times or change.good or change.bad} a step"
+        at = f" at {change.location}" if change.location else ""
         where = {
             "line": f"{change.remark}, at {change.location} (`{change.subject}`)",
-            "waiting": f"in {change.remark}, at {change.location}",
-            "exchange": f"in the {change.subject} at {change.location}",
+            "waiting": f"in {change.remark}{at}",
+            "exchange": f"in the {change.subject}{at}" if at else "in the exchange of collectives",
             "graph": f"inside the step called at {change.location}, in its ops or in the input "
             "that it reads",
             "work": "in the workers' own work, outside any collective",

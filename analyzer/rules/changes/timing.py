@@ -31,7 +31,9 @@ def changes(runs: Runs) -> Iterator[Change]:
     parts = [*_lines(runs, side), *_sites(runs, side)]
     telling = [(us, change) for us, change in parts if us >= _TELLING * excess_us]
     if sum(us for us, _ in telling) < excess_us / 2:
-        telling.append(_rest(runs, side))
+        named = {change.kind for _, change in telling}
+        wholes = [_rest(runs, side), *(p for p in _totals(runs, side) if p[1].kind not in named)]
+        telling += [(us, change) for us, change in wholes if us >= _TELLING * excess_us]
     # Waiting is the mark of a cause elsewhere, so it comes last.
     telling.sort(key=lambda part: (part[1].kind == "waiting", -part[0]))
     yield from (change for _, change in telling)
@@ -67,6 +69,15 @@ def _sites(runs: Runs, side: int) -> Iterator[tuple[float, Change]]:
             remark = _waited_for(runs, side) if kind == "waiting" else "exchange"
             location = wording.cite(site.origin.stack)
             yield slow - quick, _change(side, kind, subject_of(site), *times, remark, location)
+
+
+def _totals(runs: Runs, side: int) -> Iterator[tuple[float, Change]]:
+    """For a change that is spread over many call sites."""
+    for column, kind in enumerate(("waiting", "exchange")):
+        quick, slow = (float(runs.timings[i].by_origin_us[column].sum()) for i in (1 - side, side))
+        times = wording.duration(quick), wording.duration(slow)
+        remark = _waited_for(runs, side) if kind == "waiting" else "exchange"
+        yield slow - quick, _change(side, kind, "all collectives", *times, remark, None)
 
 
 def _waited_for(runs: Runs, side: int) -> str:

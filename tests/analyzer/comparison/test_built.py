@@ -179,6 +179,16 @@ def test_a_slower_collective_is_named_and_leaves_the_status_at_0(compare, late, 
     assert kind == "exchange" or "waiting for rank 1" in repr(found)
 
 
+def test_time_that_is_spread_over_many_collectives_is_not_put_down_to_other_work(compare):
+    def program(rank, is_bad):
+        for _ in range(20):
+            rank.step()
+            for number in range(20, 28):
+                rank.reduce(number, took=0.01 if is_bad else 0.001)
+
+    assert [row[:2] for row in rows(compare(program))[1:]] == [("exchange", "all collectives")]
+
+
 def test_one_pause_is_no_change_of_pace(compare):
     def program(rank, is_bad):
         rank.steps(10)

@@ -70,7 +70,7 @@ def test_a_slower_input_function_is_named_with_its_line():
     [
         ("base", "dropout", "tf.nn.dropout"),
         ("dropout", "dropout_again", "tf.nn.dropout"),
-        ("keras3_dropout", "keras3_dropout_again", "keras.layers.Dropout"),
+        ("keras3_dropout", "keras3_dropout_again", "by a dropout layer at train.py:31"),
     ],
 )
 def test_an_unseeded_dropout_is_named_with_its_line(good, bad, call):
