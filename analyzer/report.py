@@ -60,6 +60,7 @@ class Series:
     steps: tuple[int, ...]
     values: tuple[float, ...]
     is_background: bool = False  # what the others are to be held against
+    rank: int | None = None
 
 
 class Unit(enum.Enum):

@@ -22,6 +22,8 @@ CLICKS = (
     ("unfold", ".fold a", "a.button[href*=start]"),
     ("open the ranks", ".tabs a[href*=ranks]", ".ranks"),
     ("open the pictures", ".tabs a[href*=pictures]", "[aria-label=Timeline] .point"),
+    ("the whole timeline", "[href*='span=all']", "[aria-label=Timeline] .disabled + .disabled"),
+    ("open the speed", ".tabs a[href*=speed]", "[data-graph=losses] .hm"),
     ("back to the answer", ".tabs a", ".help"),
 )
 _TIMED_CLICK = """async ([target, outcome]) => {

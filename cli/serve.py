@@ -2,6 +2,7 @@ import os
 import secrets
 import socket
 from pathlib import Path
+from urllib.parse import urlencode
 
 import click
 
@@ -31,6 +32,7 @@ from . import terminal
     metavar="NAME",
     help="A name by which browsers reach that proxy. May be repeated.",
 )
+@terminal.attempt_option
 def command(
     paths: tuple[str, ...],
     host: str,
@@ -39,6 +41,7 @@ def command(
     token: str | None,
     url_prefix: str,
     allowed_hosts: tuple[str, ...],
+    attempt: int | None,
 ) -> None:
     """Serve the dashboard. With PATHS, open those traces and follow them."""
     for path in paths:
@@ -79,7 +82,9 @@ def command(
     )
     address = f"http://{shown}:{listener.getsockname()[1]}{url_prefix}/"
     address += f"runs/{home}" if home else ""
-    click.echo(f"Dashboard: {address}" + (f"?token={token}" if made_token else ""))
+    fields = {"attempt": home and attempt, "token": made_token and token}
+    query = urlencode({name: value for name, value in fields.items() if value})
+    click.echo(f"Dashboard: {address}" + f"?{query}" * bool(query))
     if token:
         terminal.say(f"Token: {token}" if made_token else "It will ask for the token.")
     elif allowed_hosts:

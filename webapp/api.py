@@ -6,7 +6,7 @@ import flask
 from flask import request
 from werkzeug.exceptions import HTTPException
 
-from ..analyzer import InputError
+from ..analyzer import InputError, Report
 from ..analyzer.renderers.html import stylesheet, to_page
 from . import guard, holdings, intake, outlines, run_list
 from .listing import Listing
@@ -34,6 +34,9 @@ def cannot_store(error: OSError) -> str:
 def _add_runs(api: flask.Blueprint, open_runs: OpenRuns, listing: Listing) -> None:
     store = open_runs.store
 
+    def asked_report(run: str) -> Report:
+        return open_runs.snapshot(run, attempt=request.args.get("attempt", type=int)).report
+
     @api.get("/api/runs")
     def list_runs() -> Any:
         words, state = request.args.get("q", ""), request.args.get("verdict", "")
@@ -45,11 +48,11 @@ def _add_runs(api: flask.Blueprint, open_runs: OpenRuns, listing: Listing) -> No
 
     @api.get("/api/runs/<run>")
     def report(run: str) -> Any:
-        return open_runs.snapshot(run).report.to_dict()
+        return asked_report(run).to_dict()
 
     @api.get("/api/runs/<run>/report.html")
     def report_page(run: str) -> Any:
-        page = to_page(open_runs.snapshot(run).report)
+        page = to_page(asked_report(run))
         return page, {"Content-Disposition": f'attachment; filename="tracediff-{run}.html"'}
 
     @api.patch("/api/runs/<run>")

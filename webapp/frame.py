@@ -39,6 +39,8 @@ def run_head(
     current = "page" if on_files else None
     files = el("a", "Files", href=f"/runs/{run.name}/files", aria_current=current)
     download = f"/api/runs/{run.name}/report.html"
+    if snapshot and len(snapshot.report.attempts) > 1:
+        download += f"?attempt={snapshot.report.attempt}"
     save = el("a.button", "Save report", href=download, download=f"tracediff-{run.name}.html")
     return head(
         el("nav.tabs", tabs, None if run.is_sample else files, aria_label="Views"),

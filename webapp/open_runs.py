@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ..analyzer import InputError, Report, Run
 from ..analyzer.exceptions import NoTraces
 from ..analyzer.live import Follower
+from ..analyzer.run import SeveralJobs
 from . import outlines
 from .store import Store, StoredRun, StoreError
 
@@ -122,6 +123,8 @@ class OpenRuns:
         outcome = reading.outcome
         if outcome is None or (refresh and (reading.is_due or reading.lacks_an_upload)):
             outcome = reading.refresh()
+        if isinstance(outcome, SeveralJobs):
+            raise SeveralJobs(str(outcome), outcome.jobs)
         if isinstance(outcome, InputError):
             raise type(outcome)(str(outcome))
         return outcome

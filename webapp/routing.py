@@ -4,13 +4,14 @@ import hashlib
 from urllib.parse import parse_qsl
 
 from ..analyzer import InputError
+from ..analyzer.run import SeveralJobs, attempts_of
 from . import frame, outlines, run_files, run_list
 from .frame import Page
 from .listing import Listing
 from .open_runs import OpenRuns, Snapshot
-from .selection import Selection
+from .selection import Selection, number
 from .store import StoreError
-from .views import pages
+from .views import answer, pages
 
 _LIST_PATIENCE = 0.5
 
@@ -27,19 +28,24 @@ class Router:
             runs = self._listing.runs(_LIST_PATIENCE)
             version = _digest(run_list.gist(runs))
             return Page(run_list.regions(runs, self._listing.samples(), fields)), version
+        selection = Selection.from_url(name, query)
+        attempt = number(selection.attempt)
         outcome: Snapshot | InputError
         try:
             try:
-                outcome = self._open_runs.snapshot(name, refresh)
+                # Polling refreshes only the latest attempt.
+                outcome = self._open_runs.snapshot(name, refresh or bool(attempt), attempt)
             except InputError as problem:
                 outcome = problem
-            run, version = self._store.get(name), self._run_version(name, outcome, on_files)
+            polled = outcome if attempt is None else self._open_runs.glance(name, patience=0)
+            run, version = self._store.get(name), self._run_version(name, polled, on_files)
         except StoreError as unknown:
             return Page({"head": frame.head(), "lead": frame.problem(unknown, None)}), ""
-        selection = Selection.from_url(name, query)
         snapshot = outcome if isinstance(outcome, Snapshot) else None
         if on_files:
             page = Page(run_files.regions(self._store, run, snapshot, fields))
+        elif isinstance(outcome, SeveralJobs):
+            page = Page({"lead": answer.choice(attempts_of(outcome), selection)})
         elif isinstance(outcome, InputError):
             page = Page({"lead": frame.problem(outcome, run)})
         else:

@@ -5,13 +5,16 @@ import re
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode
 
-VIEWS = ("answer", "diff", "pictures", "ranks")
+TABS = ("answer", "diff", "pictures", "values", "speed", "ranks")
+VIEWS = (*TABS, "compare")
 
 
 @dataclass(frozen=True)
 class Selection:
     run: str
     view: str = "answer"
+    attempt: str = ""  # the latest, unless one is named
+    other: str = ""  # the run that this one is compared with
     finding: str = ""
     align: str = ""  # "meaning", or by key
     left: str = ""  # the two ranks compared
@@ -19,18 +22,27 @@ class Selection:
     op: str = ""
     group: str = ""
     label: str = ""
-    at: str = ""  # an instance: KEY, or GROUP.KEY.OCCURRENCE
+    at: str = ""  # an instance: KEY, KEY#USE, or GROUP.KEY.OCCURRENCE
     side: str = ""  # "right" when `at` is the right side's, as keys differ by meaning
     start: str = ""  # the first row of the page
     unfold: str = ""
+    rank: str = ""  # what was clicked in a picture
+    step: str = ""
+    variable: str = ""
+    span: str = ""  # of the timeline: FROM~TO in seconds, "all" or "longest"
+    page: str = ""  # of a picture's ranks or variables
 
     @classmethod
     def from_url(cls, run: str, query: str) -> "Selection":
         known = {field.name for field in dataclasses.fields(cls)} - {"run"}
         given = {k: v[:200] for k, v in parse_qsl(query.lstrip("?")) if k in known}
-        if given.get("view") not in VIEWS:
+        if given.get("view") not in (VIEWS if "other" in given else TABS):
             given["view"] = "diff" if "at" in given else "answer"
         return cls(run, **given)
+
+    def afresh(self, **changes: object) -> str:
+        """The URL of the same finding, with every filter and choice undone."""
+        return Selection(self.run, self.view, self.attempt, finding=self.finding).url(**changes)
 
     def url(self, **changes: object) -> str:
         fields = dataclasses.asdict(self) | {name: str(value) for name, value in changes.items()}

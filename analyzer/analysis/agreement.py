@@ -45,8 +45,11 @@ class Agreement:
         raise IndexError(position)
 
 
-def measure(job: Job, culprits: Collection[int] = ()) -> Agreement:
-    """The minority at an instance differs. In a tie the `culprits` do, or else every side."""
+def measure(job: Job, culprits: Collection[int] = (), compared: Sequence[Peers] = ()) -> Agreement:
+    """The minority at an instance differs. In a tie the `culprits` do, or else every side.
+
+    `compared` saves comparing the peers again.
+    """
     parts, idents = _all_instances(job.traces)
     keys = np.concatenate([part.group_key for part in parts])
     states = {trace: np.full(len(idents), State.NOT_A_MEMBER, np.int8) for trace in job.traces}
@@ -58,7 +61,7 @@ def measure(job: Job, culprits: Collection[int] = ()) -> Agreement:
         rows = trace.instances
         is_open = rows.duration_us == UNFINISHED
         states[trace][match(rows.ident, idents)] = np.where(is_open, State.UNFINISHED, State.AGREES)
-    for peers in compare_peers(job.groups):
+    for peers in compared or compare_peers(job.groups):
         if peers.mismatches:
             disputed, votes = _votes(peers)
             blamed = np.array([lane.trace.rank in culprits for lane in peers.lanes])

@@ -2,7 +2,7 @@
 
 from .. import wording
 from ..comparison import Comparison, RunSummary
-from . import html
+from . import html, svg
 from .comparison_rows import Row, by_topic, describe
 from .markup import Element, el, to_html
 
@@ -10,15 +10,7 @@ _MOST_ROWS = 12  # of one topic, before the rest are folded
 
 
 def to_page(comparison: Comparison) -> str:
-    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-    title = to_html(el("title", f"tracediff: {comparison.headline}"))
-    return (
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-        f'<link rel="icon" href="data:,">{title}</head>'
-        f'<body style="margin:0">{to_fragment(comparison, "page")}</body></html>\n'
-    )
+    return html.page(comparison.headline, to_fragment(comparison, "page"))
 
 
 def to_fragment(comparison: Comparison, variant: str = "") -> str:
@@ -48,6 +40,7 @@ def comparison_view(comparison: Comparison) -> list[Element]:
             el("section", el("h2", wording.sentence(topic.value)), _rows(rows))
             for topic, rows in by_topic(comparison)
         ),
+        el("div.plots", map(svg.draw, comparison.plots)) if comparison.plots else None,
         el("ul.notes", (el("li", note) for note in comparison.notes)) if comparison.notes else None,
     ]
     return [part for part in parts if part]

@@ -1,20 +1,21 @@
 """The report as a page: for `--html`, for notebooks and for the dashboard."""
 
-import collections
 import html
 import importlib.resources
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 from ...recorder.format.definitions import Frame, Owner, Stack
 from .. import wording
+from ..analysis.diffs import differing_members
 from ..model import stacks
-from ..report import Finding, RankSummary, Report, Side, Verdict
+from ..report import Finding, Report, Side, Verdict
+from . import svg
 from .markup import Child, Element, el, to_html
+from .rank_table import rank_table
 
-_MOST_SIDES, _MOST_MEMBERS, _MOST_RANK_ROWS = 4, 100, 64
+_MOST_SIDES, _MOST_MEMBERS, _MOST_MARKED, _FEW_MEMBERS = 4, 200, 4, 6
 _SIGNS = {Verdict.AGREE: "\N{CHECK MARK}", Verdict.INCONCLUSIVE: "?"}
-_PACKAGES = ("tensorflow", "keras", "tf_keras", "python")
 
 
 def stylesheet() -> str:
@@ -22,14 +23,18 @@ def stylesheet() -> str:
 
 
 def to_page(report: Report) -> str:
-    title = html.escape(wording.printable(report.headline))
+    return page(report.headline, to_fragment(report, "page"))
+
+
+def page(headline: str, fragment: str) -> str:
+    title = html.escape(wording.printable(headline))
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
         'style-src \'unsafe-inline\'; img-src data:"><link rel="icon" href="data:,">'
         f"<title>tracediff: {title}</title></head>"
-        f'<body style="margin:0">{to_fragment(report, "page")}'
+        f'<body style="margin:0">{fragment}'
         "</body></html>\n"
     )
 
@@ -71,9 +76,10 @@ def finding_view(finding: Finding) -> list[Element]:
     sides = sorted(finding.sides, key=lambda side: -len(side.ranks))[:_MOST_SIDES]
     sides.sort(key=finding.sides.index)
     hidden = len(finding.sides) - len(sides)
+    plot = svg.draw(finding.plot) if finding.plot else None
     parts = [
         el("p.help", el("strong", "Fix "), wording.sentence(finding.help)),
-        el("div.sides", (side_card(s, finding.differs, finding.culprit_ranks) for s in sides)),
+        el("div.sides", plot, side_cards(sides, finding.differs, finding.culprit_ranks)),
         el("p.muted", f"And {wording.count(hidden, 'smaller side')}.") if hidden else None,
         el("ul.details", (el("li", detail) for detail in finding.details))
         if finding.details
@@ -116,7 +122,21 @@ def attempts(report: Report) -> list[Element]:
     return [el("h2", "Attempts"), el("div.scrolls", el("table.ranks", head, el("tbody", rows)))]
 
 
-def side_card(side: Side, differs: Sequence[str] = (), culprits: Sequence[int] = ()) -> Element:
+def side_cards(
+    sides: Sequence[Side], differs: Sequence[str] = (), culprits: Sequence[int] = ()
+) -> list[Element]:
+    """Each side's pack is held against that of the largest side that has another."""
+    packs = [side.members for side in sorted(sides, key=lambda side: -len(side.ranks))]
+    rivals = [pack for pack in packs if len(pack) > 1 and "members" in differs]
+    return [
+        _side_card(side, differs, culprits, next((p for p in rivals if p != side.members), ()))
+        for side in sides
+    ]
+
+
+def _side_card(
+    side: Side, differs: Sequence[str], culprits: Sequence[int], rival_members: Sequence[str]
+) -> Element:
     def value(name: str, text: str) -> Element:
         return el("mark", text, title="differs") if name in differs else el("span", text)
 
@@ -143,7 +163,7 @@ def side_card(side: Side, differs: Sequence[str] = (), culprits: Sequence[int] =
         el("h3", title, el("span.tag", "look here") if is_blamed else None),
         el("p.state", value("state", wording.sentence(side.state))) if side.state else None,
         el("dl", ([el("dt", name), el("dd", parts)] for name, parts in fields)) if fields else None,
-        _members(side.members),
+        _members(side.members, rival_members),
         stack_view(side.stack, side.parting),
     )
 
@@ -161,59 +181,35 @@ def stack_view(stack: Stack, parting: int | None = None) -> Element | None:
     return el("div.stack", parts) if parts else None
 
 
-def rank_table(ranks: Sequence[RankSummary]) -> Element:
-    """What is unusual in a column is marked. A large job's ranks are folded where alike."""
-    columns: dict[str, Callable[[RankSummary], object]] = {
-        "state": lambda r: r.state,
-        "collectives": lambda r: f"{r.collectives:,}",
-        "devices": lambda r: ", ".join(r.devices),
-        "cluster": lambda r: (
-            (len(r.cluster), wording.listing(r.cluster, 2), id(r.cluster)) if r.cluster else ""
-        ),
-        "probe": lambda r: r.probe or "",
-    }
-    for package in _PACKAGES:
-        if any(package in dict(rank.versions) for rank in ranks):
-            columns[package] = lambda r, name=package: dict(r.versions).get(name, "")  # type: ignore[misc]
-    values = [tuple(column(rank) for column in columns.values()) for rank in ranks]
-    usual = [_usual([row[i] for row in values]) for i in range(len(columns))]
-    alike: dict[object, tuple[list[RankSummary], tuple[object, ...]]] = {}
-    for number, (rank, row) in enumerate(zip(ranks, values, strict=True)):
-        key = row if len(ranks) > _MOST_RANK_ROWS else number
-        alike.setdefault(key, ([], row))[0].append(rank)
-    rows = [el("tr", _rank_cells(group, row, usual)) for group, row in alike.values()]
-    head = el("tr", (el("th", name, scope="col") for name in ("rank", "host", *columns)))
-    table = el("table.ranks", el("thead", head), el("tbody", rows[: 2 * _MOST_RANK_ROWS]))
-    rest = len(rows) - 2 * _MOST_RANK_ROWS
-    return el("div.scrolls", table, el("p.muted", f"And {rest:,} more rows.") if rest > 0 else None)
-
-
-def _usual(values: list[object]) -> object:
-    (first, count), *others = collections.Counter(values).most_common(2)
-    return first if not others or count > others[0][1] else None
-
-
-def _rank_cells(
-    group: list[RankSummary], row: tuple[object, ...], usual: list[object]
-) -> Iterator[Element]:
-    yield el("th", wording.rank_list(rank.rank for rank in group), scope="row")
-    yield el("td", wording.listing(list(dict.fromkeys(rank.host or "" for rank in group)), 2))
-    for value, common in zip(row, usual, strict=True):
-        text = str(value[1] if isinstance(value, tuple) else value)
-        yield el("td", text if value == common or not text else el("mark", text, title="differs"))
-
-
-def _members(members: Sequence[str]) -> Element | None:
+def _members(members: Sequence[str], rivals: Sequence[str]) -> Element | None:
+    """Where a pack is unlike its rival, the list opens there, and folds the stretches between."""
     if len(members) < 2:
         return None
-    rest = len(members) - _MOST_MEMBERS
-    return el(
-        "details.members",
-        el("summary", f"{len(members):,} pack members, in order"),
-        el("ol", (el("li", name) for name in members[:_MOST_MEMBERS])),
-        el("p.muted", f"And {rest:,} more.") if rest > 0 else None,
-        open="open" if len(members) <= 6 else None,
-    )
+    unlike = differing_members(members, rivals) if rivals else []
+    # A pack that only lacks a member shows the place where that one would be.
+    places = unlike or (differing_members(rivals, members)[:1] if rivals else [])
+    near = {place + offset for place in places[:_MOST_MARKED] for offset in (-1, 0, 1)}
+    summary = f"{len(members):,} pack members, in order"
+    if unlike:
+        summary += f"; {len(unlike):,} {wording.verb(unlike, 'differs', 'differ')}"
+
+    def listed(indices: Sequence[int]) -> Element:
+        items = (
+            el("li", el("mark", members[i], title="differs") if i in unlike else members[i])
+            for i in indices[:_MOST_MEMBERS]
+        )
+        rest = len(indices) - _MOST_MEMBERS
+        more = el("p.muted", f"And {rest:,} more.") if rest > 0 else None
+        return el("div", el("ol", items, start=str(indices[0] + 1)), more)
+
+    parts = []
+    for is_shown, run in itertools.groupby(range(len(members)), lambda i: not near or i in near):
+        indices = list(run)
+        title = el("summary", f"members {indices[0] + 1:,} to {indices[-1] + 1:,}")
+        is_open = is_shown or len(indices) <= _FEW_MEMBERS // 2
+        parts.append(listed(indices) if is_open else el("details", title, listed(indices)))
+    is_open = bool(places) or len(members) <= _FEW_MEMBERS
+    return el("details.members", el("summary", summary), parts, open="open" if is_open else None)
 
 
 def _frame(frame: Frame, parts_here: bool) -> Element:

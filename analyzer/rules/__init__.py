@@ -19,6 +19,7 @@ from . import (
     gradients,
     history,
     notes,
+    plots,
     restarts,
     speed,
     stalls,
@@ -116,7 +117,7 @@ def list_attempts(jobs: Sequence[Job]) -> tuple[Attempt, ...]:
 def _diagnose_alone(job: Job) -> Report:
     evidence = Evidence(job)
     diagnosis = apply_rules(evidence)
-    findings = diagnosis.findings
+    findings = tuple(plots.with_plot(evidence, finding) for finding in diagnosis.findings)
     gaps = notes.gaps(evidence, has_findings=bool(findings))
     verdict, headline, summary = summaries.conclusion(evidence, findings, has_gaps=bool(gaps))
     if not findings and has_parameter_servers(job):
@@ -128,7 +129,7 @@ def _diagnose_alone(job: Job) -> Report:
         findings=findings,
         notes=(*job.notes, *gaps, *notes.remarks(evidence, findings), *weights.notes(evidence)),
         ranks=summaries.of_ranks(evidence),
-        warnings=diagnosis.warnings,
+        warnings=tuple(plots.with_plot(evidence, warning) for warning in diagnosis.warnings),
         compared=summaries.compared(evidence),
     )
 

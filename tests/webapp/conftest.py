@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -61,3 +62,17 @@ def open_page(browser):
 @pytest.fixture
 def page(open_page):
     return open_page()
+
+
+@pytest.fixture
+def opened(page, address, job, tmp_path):
+    """Builds a run, uploads it and opens it."""
+
+    def opened(build, *arguments, query=""):
+        build(job, *arguments)
+        archive = Path(shutil.make_archive(str(tmp_path / "job"), "zip", job.folder))
+        name = page.request.post(f"{address}api/runs").json()["run"]
+        page.request.put(f"{address}api/runs/{name}/files/job.zip", data=archive.read_bytes())
+        page.goto(f"{address}runs/{name}?{query}")
+
+    return opened

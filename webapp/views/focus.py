@@ -1,11 +1,23 @@
 """What a selection points at in a run: a finding, two ranks and an instance."""
 
+import re
+
 import numpy as np
 
 from ...analyzer import Finding
-from ...analyzer.model.collectives import Collectives
+from ...analyzer.analysis.evidence import Evidence
+from ...analyzer.analysis.folding import fold
+from ...analyzer.model.collectives import Collective, Collectives
+from ...analyzer.model.trace import Trace
 from ..open_runs import Snapshot
 from ..selection import Selection, number
+
+_AS_SHOWN = re.compile(r"(-?[0-9]{1,18})(?:\s*#\s*([0-9]{1,9}))?")
+_IN_FULL = re.compile(r"(-?[0-9]{1,18})\.(-?[0-9]{1,18})\.([0-9]{1,9})")
+
+
+def evidence(snapshot: Snapshot) -> Evidence:
+    return snapshot.remember("evidence", lambda: Evidence(snapshot.run))
 
 
 def finding_number(snapshot: Snapshot, selection: Selection) -> int:
@@ -17,41 +29,96 @@ def finding(snapshot: Snapshot, selection: Selection) -> Finding | None:
     return findings[finding_number(snapshot, selection)] if findings else None
 
 
-def pair(snapshot: Snapshot, selection: Selection) -> tuple[int, int]:
-    """Positions of two traces: those chosen, or else one from each of the finding's main sides."""
-    ranks, shown = snapshot.run.ranks, finding(snapshot, selection)
-    sides = sorted(shown.sides, key=lambda side: -len(side.ranks)) if shown else []
-    from_sides = [ranks.index(side.ranks[0]) for side in sides if side.ranks[0] in ranks]
-    defaults = sorted([*dict.fromkeys([*from_sides, 0, len(ranks) > 1]), 0][:2])
-    chosen = number(selection.left), number(selection.right)
-    left, right = (
-        ranks.index(given) if given is not None and given in ranks else int(default)
-        for given, default in zip(chosen, defaults, strict=True)
-    )
-    return left, right
+def culprits(snapshot: Snapshot, selection: Selection) -> tuple[int, ...]:
+    shown = finding(snapshot, selection)
+    return shown.culprit_ranks if shown else ()
+
+
+def trace_of(snapshot: Snapshot, rank: str) -> Trace | None:
+    wanted = number(rank)
+    return next((trace for trace in snapshot.run.traces if trace.rank == wanted), None)
+
+
+def pair(snapshot: Snapshot, selection: Selection) -> tuple[Trace, Trace]:
+    """Those chosen, or a clicked rank and its opposite, or the finding's main sides."""
+    traces = snapshot.run.traces
+    if clicked := trace_of(snapshot, selection.rank):
+        wanted = [clicked, *_opposites(snapshot, clicked, instance(snapshot, selection))]
+    else:
+        wanted = _one_of_each_side(snapshot, finding(snapshot, selection))
+    left, right = sorted([*dict.fromkeys([*wanted, *traces[:2]]), traces[0]][:2], key=traces.index)
+    return trace_of(snapshot, selection.left) or left, trace_of(snapshot, selection.right) or right
 
 
 def instance(snapshot: Snapshot, selection: Selection) -> str:
-    shown = finding(snapshot, selection)
-    if selection.at or shown is None or shown.instance_key is None:
+    """The one chosen, or the first of the chosen step, or the finding's. Empty if there is none."""
+    if selection.at:
         return selection.at
-    return name_of(shown.group_key, shown.instance_key, shown.occurrence)
+    shown, step = finding(snapshot, selection), number(selection.step)
+    if step is None and shown and shown.instance_key is not None:
+        return f"{shown.group_key}.{shown.instance_key}.{shown.occurrence}"
+    if step is None and shown:
+        step = shown.plot.marked_step if shown.plot else shown.step
+    if step is None:
+        return ""
+    pace = evidence(snapshot).speed.pace
+    starts = pace.starts[pace.numbers == max(step, 1)]
+    return name_of(pace.rows[int(starts[0])]) if len(starts) else ""
 
 
-def name_of(group: int | None, key: int | None, occurrence: int | None) -> str:
-    return f"{group}.{key}.{occurrence}"
+def name_of(row: Collective) -> str:
+    return f"{row.group_key}.{row.instance_key}.{row.occurrence}"
+
+
+def key_of(row: Collective) -> str:
+    """As tables show it: `100`, and `100#4` for the fourth use of that key."""
+    return f"{row.instance_key}" + f"#{row.occurrence + 1}" * bool(row.occurrence)
+
+
+def spoken(name: str) -> str:
+    full = _IN_FULL.fullmatch(name)
+    return f"{full[2]}" + f"#{int(full[3]) + 1}" * bool(int(full[3])) if full else name.strip()
 
 
 def find(rows: Collectives, name: str, group: str = "") -> int | None:
-    parts = [number(part) for part in name.split(".")]
-    if len(parts) == 1:
-        parts = [number(group), parts[0], None]
-    if len(parts) != 3 or parts[1] is None:
+    """A bare key is looked for in `group` first."""
+    if full := _IN_FULL.fullmatch(name.strip()):
+        matches = (rows.instance_key == np.int64(full[2])) & (rows.occurrence == np.int64(full[3]))
+        matches &= rows.group_key == np.int64(full[1])
+    elif shown := _AS_SHOWN.fullmatch(name.strip()):
+        matches = rows.instance_key == np.int64(shown[1])
+        if shown[2]:
+            matches &= rows.occurrence == np.int64(shown[2]) - 1
+        if (key := number(group)) is not None:
+            inside = matches & (rows.group_key == np.int64(key))
+            matches = inside if inside.any() else matches
+    else:
         return None
-    matches = np.ones(len(rows), bool)
-    for column, wanted in zip(
-        (rows.group_key, rows.instance_key, rows.occurrence), parts, strict=True
-    ):
-        if wanted is not None:
-            matches &= column == np.int64(wanted)
     return int(matches.argmax()) if matches.any() else None
+
+
+def _one_of_each_side(snapshot: Snapshot, shown: Finding | None) -> list[Trace]:
+    """The largest side comes first, and then those that are blamed."""
+    if shown is None:
+        return []
+    sides = sorted((side.ranks for side in shown.sides), key=len, reverse=True)
+    sides[1:] = sorted(sides[1:], key=lambda ranks: set(ranks).isdisjoint(shown.culprit_ranks))
+    return [trace for ranks in sides[:4] if (trace := trace_of(snapshot, str(ranks[0])))]
+
+
+def _opposites(snapshot: Snapshot, own: Trace, name: str) -> list[Trace]:
+    """Ranks to hold against `own` at an instance. The commonest of those unlike it come first."""
+
+    def deed(trace: Trace) -> tuple[int, ...]:
+        rows, index = trace.instances, find(trace.instances, name)
+        if index is None:
+            return ()
+        meaning = rows.catalog.meanings[rows.origin[index]]
+        return int(meaning), int(rows.shape_hash[index]), int(rows.group_size[index])
+
+    group = number(name.partition(".")[0])
+    members = next((g.members for g in snapshot.run.groups if g.key == group), snapshot.run.traces)
+    ours = deed(own)
+    sorts = fold((trace for trace in members if trace is not own), deed)
+    sorts.sort(key=lambda alike: (not deed(alike[0]), deed(alike[0]) == ours, -len(alike)))
+    return [alike[0] for alike in sorts]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...analyzer.analysis.diffs import Diff
 from ...analyzer.model.catalog import Array
 
 PAGE = 30
@@ -17,6 +18,7 @@ class Fold:
     rows: int
     differing: int
     period: int  # how many rows make a step, if the fold is one step over and over
+    lone: int = 0  # rows that only one rank has, and that are no difference
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Window:
     items: list[int | Fold]
     earlier: int | None  # where the neighbouring pages start
     later: int | None
+
+    @property
+    def top(self) -> int:
+        return next((item.first if isinstance(item, Fold) else item for item in self.items), 0)
 
 
 def novel_rows(patterns: Array, differs: Array) -> Array:
@@ -39,7 +45,7 @@ def novel_rows(patterns: Array, differs: Array) -> Array:
 def window(
     rows: Array,
     shown: Array,
-    differs: Array,
+    diff: Diff,
     patterns: Array,
     anchor: int | None,
     start: int | None,
@@ -67,15 +73,17 @@ def window(
     first = max(first, 0)
     bounds = np.append(begins, len(rows))[first : first + PAGE + 1].tolist()
     items: list[int | Fold] = [
-        int(rows[a]) if visible[a] else _fold(rows[a:b], differs, patterns)
+        int(rows[a]) if visible[a] else _fold(rows[a:b], diff, patterns)
         for a, b in itertools.pairwise(bounds)
     ]
     earlier = int(rows[begins[max(first - PAGE, 0)]]) if first else None
     return Window(items, earlier, int(rows[bounds[-1]]) if bounds[-1] < len(rows) else None)
 
 
-def _fold(rows: Array, differs: Array, patterns: Array) -> Fold:
+def _fold(rows: Array, diff: Diff, patterns: Array) -> Fold:
     sorts = patterns[rows]
     repeats = np.flatnonzero(sorts[1 : len(sorts) // 2 + 1] == sorts[0])[:8] + 1
     period = next((p for p in repeats.tolist() if np.array_equal(sorts[p:], sorts[:-p])), 0)
-    return Fold(int(rows[0]), len(rows), int(differs[rows].sum()), period)
+    differs = diff.differs[rows]
+    lone = int((diff.lone[rows] & ~differs).sum())
+    return Fold(int(rows[0]), len(rows), int(differs.sum()), period, lone)

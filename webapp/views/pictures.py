@@ -1,78 +1,62 @@
 """The page of pictures: agreement, a timeline, and where bytes and waiting went."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from ...analyzer import wording
 from ...analyzer.analysis import agreement
 from ...analyzer.analysis.costs import Cost
-from ...analyzer.analysis.speed import Speed
 from ...analyzer.renderers.markup import Element, el
+from ..frame import Page
 from ..open_runs import Snapshot
 from ..selection import Selection
-from . import figures, focus
+from . import agreement_map, figures, focus, timeline
+from .widgets import key, panel
 
 _MOST_BARS = 10
 
 
-def view(snapshot: Snapshot, selection: Selection) -> tuple[Element, dict[str, Any]]:
-    traces = snapshot.run.traces
-    if not any(len(trace.instances) for trace in traces):
-        return el("p.muted", "No rank began a collective, so there is nothing to draw."), {}
-    speed = snapshot.remember("speed", lambda: Speed(snapshot.run))
-    measured, slow = speed.costs, [straggler.trace.rank for straggler in speed.slow]
-    finding, at = focus.finding(snapshot, selection), focus.instance(snapshot, selection)
-    culprits = finding.culprit_ranks if finding else ()
-    drawn = {
-        "agreement": snapshot.remember(
-            ("agreement", culprits),
-            lambda: figures.agreement(agreement.measure(snapshot.run, culprits)),
-        ),
-        "timeline": snapshot.remember(
-            ("timeline", at, culprits),
-            lambda: figures.timeline(traces, measured, at, [*culprits[:4], *slow[:2]]),
-        ),
-    }
-    # An element must change when its figure has, or it is not drawn again.
-    progress = f"{sum(len(trace.instances) for trace in traces)} {snapshot.report.summary} {at}"
-    straggler = "Time in collectives beyond the quickest rank's. The slowest rank waits least."
-    if slow and finding is None:
-        straggler = f"The others wait for {wording.ranks(slow)}."
-    ranks, average = wording.count(len(traces), "rank"), "For an average rank."
-    is_everyone = len(traces) <= figures.TIMELINE_RANKS
-    selected = "" if is_everyone else f" Shows {figures.TIMELINE_RANKS} ranks, suspects included."
-    page = el(
+def view(snapshot: Snapshot, selection: Selection) -> Page:
+    run, evidence = snapshot.run, focus.evidence(snapshot)
+    if not any(len(trace.instances) for trace in run.traces):
+        nothing = el("p.muted", "No rank began a collective, so there is nothing to draw.")
+        return Page({"body": nothing})
+    culprits, to_diff = focus.culprits(snapshot, selection), selection.afresh(view="diff")
+
+    def draw_map() -> figures.Figure:
+        measured = agreement.measure(run, culprits, evidence.peers)
+        return agreement_map.draw(measured, culprits, run.missing_ranks, to_diff)
+
+    drawn = {"agreement": snapshot.remember(("agreement", to_diff), draw_map)}
+    timeline_panel, drawn["timeline"] = timeline.view(snapshot, selection)
+    map_panel = panel(
+        "Agreement",
+        f"{wording.count(len(run.traces), 'rank')} against collectives, with like ranks folded. "
+        "Click a cell to open the diff at that rank and instance.",
+        key(*agreement_map.STATE_NAMES),
+        el("graph", name="agreement"),
+    )
+    costs, slow = evidence.speed.costs, [slow.trace.rank for slow in evidence.speed.slow]
+    waiting = "Time in collectives beyond the quickest rank's. The slowest rank waits least."
+    if slow and not snapshot.report.findings:
+        waiting = f"The others wait for {wording.ranks(slow)}."
+    has_devices = any(len(trace.collectives) > len(trace.instances) for trace in run.traces)
+    sizes = "The tensors' sizes" + ", for each device" * has_devices
+    average = "For an average rank."
+    body = el(
         "div.pictures",
-        _panel(
-            "Agreement",
-            f"{ranks} against collectives, with like ranks folded. Click to open the diff there.",
-            _key(*figures.STATE_NAMES),
-            el("graph", name="agreement", progress=progress),
-        ),
-        _panel(
-            "Timeline",
-            f"Each bar runs from a collective's begin to its end.{selected} Drag to zoom.",
-            _key(*(bars["name"] for bars in drawn["timeline"]["data"])),
-            el("graph", name="timeline", progress=progress),
-        ),
+        map_panel,
+        timeline_panel,
         el(
             "div.two",
-            _panel("Waiting by rank", straggler, _bars(measured.by_rank, "waiting_us", True)),
-            _panel("Waiting by call site", average, _bars(measured.by_site, "waiting_us", False)),
-            _panel("Bytes by rank", "The tensors' sizes.", _bars(measured.by_rank, "bytes", True)),
-            _panel("Bytes by call site", average, _bars(measured.by_site, "bytes", False)),
+            panel("Waiting by rank", waiting, _bars(costs.by_rank, "waiting_us", True)),
+            panel("Waiting by call site", average, _bars(costs.by_site, "waiting_us", False)),
+            panel("Bytes by rank", f"{sizes}.", _bars(costs.by_rank, "bytes", True)),
+            panel(
+                "Bytes by call site", f"{sizes}. {average}", _bars(costs.by_site, "bytes", False)
+            ),
         ),
     )
-    return page, drawn
-
-
-def _panel(title: str, caption: str, *content: Element) -> Element:
-    return el("section.panel", el("h2", title), el("p.muted", caption), content, aria_label=title)
-
-
-def _key(*names: str) -> Element:
-    """plotly's own legend is slow to draw."""
-    return el("p.colours", (el("span", name, data_colour=name) for name in names))
+    return Page({"body": body}, drawn)
 
 
 def _bars(entries: Sequence[Cost], measure: str, are_ranks: bool) -> Element:

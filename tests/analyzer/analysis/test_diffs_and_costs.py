@@ -30,7 +30,7 @@ def test_repeated_steps_fold_into_one_line(job):
     diff = diffs.by_meaning(shifted_by_an_extra(job))
     patterns, rows = diff.patterns(), np.arange(len(diff))
     window = folding.window(
-        rows, folding.novel_rows(patterns, diff.differs), diff.differs, patterns, 2, None
+        rows, folding.novel_rows(patterns, diff.differs), diff, patterns, 2, None
     )
     assert window.items == [0, 1, 2, 3, 4, 5, folding.Fold(6, 94, 0, 2), 100]
 

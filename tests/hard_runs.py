@@ -1,0 +1,91 @@
+"""Synthetic runs that are hard to draw."""
+
+from builder import LOOP, cluster, gradients, line
+from training import Trainer
+
+NAN = float("nan")
+
+
+def two_faults(job, size=20, steps=600):
+    """In a run so long that a cell of the map holds several collectives."""
+    for rank in job.ranks(size):
+        for step in range(steps):
+            shape = (3,) if (rank.rank, step) == (13, 61) else ()
+            rank.reduce(10, shape, how="MEAN" if (rank.rank, step) == (0, 121) else "SUM")
+        rank.exit()
+
+
+def uneven_lengths(job, size=24):
+    """Every trace has a length of its own, and the last rank is the culprit."""
+    for rank in job.ranks(size):
+        for step in range(50 + rank.rank):
+            rank.reduce(10, (3,) if (rank.rank, step) == (size - 1, 41) else ())
+
+
+def running(job, size=200, odd=197):
+    for index in range(size):
+        version = "2.18.0" if index == odd else "2.22.0"
+        job.rank(cluster(size, index), versions={"tensorflow": version}).steps(1 + index * 7 % 150)
+
+
+def long_pack(job, members, unlike):
+    for rank in job.ranks(2):
+        names = [f"layer{number}/kernel" for number in range(members)]
+        names[unlike] = ("encoder/bias", "decoder/bias")[rank.rank]
+        rank.step(label=gradients(*names), finish=False)
+
+
+def absent_and_missing(job):
+    """Rank 2 never begins a collective, and rank 3 left no trace."""
+    for index in range(3):
+        rank = job.rank(cluster(4, index))
+        if index < 2:
+            rank.step(finish=False)
+        rank.stall(17, 600)
+
+
+def slow(job, size=30, straggler=17, steps=60):
+    """It is late from step 21 on, at line 12, and by far the most in step 31."""
+    ranks = job.ranks(size)
+    for step in range(1, steps + 1):
+        delay = 0 if step <= 20 else 0.9 if step == 31 else 0.2
+        for rank in ranks:
+            own = delay * (rank.rank == straggler)
+            rank.now += int((0.1 + own) * 1e6)
+            rank.call(line(10, LOOP))
+            ticket = rank.begin(line(5, function="step"), (8,), slot=1, label=gradients("w"))
+            rank.end(ticket, delay - own + 0.01)
+            samples = {
+                "stack": [rank.recording.stack(rank.stack(at)) for at in (10, 12)],
+                "in_graph": [True, False],
+                "milliseconds": [round(1000 * (0.11 + delay - own)), round(1000 * own)],
+            }
+            rank.recording.write(samples=samples)
+    for rank in ranks:
+        rank.exit()
+
+
+def drifting(job):
+    """Rank 2 applies its own update to `kernel` from step 8 on."""
+    for rank in job.ranks(4):
+        trainer = Trainer(rank)
+        trainer.train(7)
+        trainer.train(13, update=0.02 if rank.rank == 2 else 0.01)
+        trainer.end()
+
+
+def nan(job, size=12, sender=9):
+    for rank in job.ranks(size):
+        trainer = Trainer(rank)
+        trainer.train(14)
+        trainer.step(update=NAN, sent=NAN if rank.rank == sender else None)
+        trainer.train(3, sent=NAN, loss=NAN)
+        trainer.end()
+
+
+def restarted(job):
+    """It diverged, and was started again an hour later."""
+    for rank in job.ranks(2):
+        rank.reduce(10, how=("SUM", "MAX")[rank.rank])
+        rank.exit()
+    job.healthy(start=3600)

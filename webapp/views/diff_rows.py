@@ -1,0 +1,158 @@
+"""The diff's table, and the details of one row."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from ...analyzer import wording
+from ...analyzer.analysis import diffs
+from ...analyzer.analysis.diffs import GAP, Diff
+from ...analyzer.model import stacks
+from ...analyzer.model.collectives import Collective
+from ...analyzer.renderers.html import side_cards
+from ...analyzer.renderers.markup import Child, Element, el
+from ...analyzer.sides import differing_fields, side_of
+from ...recorder.format.definitions import Site
+from ..selection import Selection
+from . import focus, folding
+
+UNFINISHED_TEXT = "never finished"
+
+
+def table(diff: Diff, window: folding.Window, selection: Selection, anchor: int | None) -> Element:
+    titles = [el("th", f"rank {trace.rank}", scope="col") for trace in diff.traces]
+    head = el("tr", el("th.key", "instance", scope="col"), titles)
+    rows = [
+        _fold(item, selection)
+        if isinstance(item, folding.Fold)
+        else _row(diff, item, url_of(diff, item, selection, window.top), item == anchor)
+        for item in window.items
+    ]
+    return el("table.diff", el("thead", head), el("tbody", rows))
+
+
+def details(diff: Diff, row: int) -> Element:
+    pair = _pair_at(diff, row)
+    sides = [side_of([t], c, _timing(c)) for t, c in zip(diff.traces, pair, strict=True) if c]
+    if pair[0] and pair[1] and diff.differs[row]:
+        parting = stacks.parting(sides[0].stack, sides[1].stack) or (None, None)
+        sides = [
+            dataclasses.replace(side, parting=index, members=names)
+            for side, index, names in zip(sides, parting, _members(pair[0], pair[1]), strict=True)
+        ]
+    differs = differing_fields(sides) if diff.differs[row] else ()
+    return el("section.inspector", side_cards(sides, differs), aria_label="Details")
+
+
+def url_of(diff: Diff, row: int, selection: Selection, start: int) -> str:
+    side = int(diff.left[row] == GAP)
+    at = focus.name_of(diff.sides[side][int(diff.columns[side][row])])
+    return selection.url(at=at, side=("left", "right")[side], start=start, step="", rank="")
+
+
+def what(site: Site, shape: Sequence[int]) -> str:
+    return " ".join(filter(None, (site.op, site.reduction, wording.tensor(site.dtype, shape))))
+
+
+def _pair_at(diff: Diff, row: int) -> list[Collective | None]:
+    indices = int(diff.left[row]), int(diff.right[row])
+    return [None if i == GAP else side[i] for side, i in zip(diff.sides, indices, strict=True)]
+
+
+def _row(diff: Diff, row: int, url: str, is_selected: bool) -> Element:
+    left, right = pair = _pair_at(diff, row)
+    present, differs = [c for c in pair if c], bool(diff.differs[row])
+    sign = "\N{NOT EQUAL TO} " if left and right else "+ "
+    keys = " / ".join(dict.fromkeys(map(focus.key_of, present)))
+    link = el("a", sign * differs + keys, href=url, aria_current="true" if is_selected else None)
+    cells = [
+        _cell(own, pair[1 - side] if differs else None)
+        if own
+        else el("td.gap", _absence(diff, side, present[0], differs))
+        for side, own in enumerate(pair)
+    ]
+    classes = "tr.row" + ".differs" * differs + ".selected" * is_selected
+    return el(classes, el("td.key", link), cells, key=str(row))
+
+
+def _absence(diff: Diff, side: int, other: Collective, differs: bool) -> str:
+    if differs:
+        return "none"
+    if other.group_key in diff.apart:
+        return "not seen in this group"
+    is_lost = diff.traces[side].dropped or other.duration_us is not None
+    return "not in its trace" if is_lost else "not reached"
+
+
+def _cell(own: Collective, rival: Collective | None) -> Element:
+    """What is unlike the `rival` is marked."""
+    ours, theirs = _parts(own), _parts(rival or own)
+    if rival and (own.group_key, own.group_size) != (rival.group_key, rival.group_size):
+        ours["group"] = f"group {own.group_key} of {own.group_size}"
+    if rival and (member := _first_unlike_member(own, rival)):
+        ours["label"] = member
+
+    def line(*names: str) -> list[Child]:
+        return [
+            [el("mark", text) if text != theirs.get(name) else text, " "]
+            for name in names
+            if (text := ours.get(name))
+        ]
+
+    is_open = own.duration_us is None
+    return el(
+        "td",
+        el("div", line("what", "group"), el("span.tag", UNFINISHED_TEXT) if is_open else None),
+        el("small", line("line", "label")),
+    )
+
+
+def _parts(row: Collective) -> dict[str, str]:
+    return {
+        "what": what(row.origin.site, row.shape),
+        "line": wording.cite(row.origin.stack),
+        "label": wording.shorten(wording.label_text(row.origin.label), 200),
+    }
+
+
+def _members(a: Collective, b: Collective) -> list[tuple[str, ...]]:
+    """With their shapes, where the names alone would read the same."""
+    labels = a.origin.label, b.origin.label
+    names = [wording.member_names(label) for label in labels]
+    if names[0] != names[1]:
+        return names
+    return [
+        tuple(
+            name if ours.shape == theirs.shape else f"{name} [{ours.shape}]"
+            for name, ours, theirs in zip(names[0], own.members, other.members, strict=True)
+        )
+        for own, other in (labels, labels[::-1])
+    ]
+
+
+def _first_unlike_member(own: Collective, rival: Collective) -> str | None:
+    """A long pack's label names only its first members."""
+    ours, theirs = _members(own, rival)
+    if min(len(ours), len(theirs)) <= 2 or own.origin.label.purpose != rival.origin.label.purpose:
+        return None
+    if found := diffs.differing_members(ours, theirs):
+        return f"member {found[0] + 1:,} of {len(ours):,}: {ours[found[0]]}"
+    lacking = diffs.differing_members(theirs, ours)
+    return f"{len(ours):,} members, without {theirs[lacking[0]]}" if lacking else None
+
+
+def _fold(fold: folding.Fold, selection: Selection) -> Element:
+    if fold.differing:
+        text = f"{fold.rows:,} more, of which {fold.differing:,} differ as shown before"
+    elif fold.lone:
+        text = f"{fold.rows:,} more, of which {fold.lone:,} are in one trace only"
+    else:
+        text = f"{fold.rows:,} equal collectives"
+    if fold.period:
+        text += f": a step of {fold.period}, repeated {fold.rows // fold.period:,} times"
+    link = el("a", text, href=selection.url(start=fold.first, unfold=1), title="Unfold")
+    return el("tr.fold", el("td", link, colspan="3"), key=f"fold {fold.first}")
+
+
+def _timing(c: Collective) -> str:
+    took = UNFINISHED_TEXT if c.duration_us is None else f"took {wording.duration(c.duration_us)}"
+    return f"group {c.group_key}, instance {focus.key_of(c)}; {took}"

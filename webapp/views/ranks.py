@@ -1,0 +1,24 @@
+"""The page of ranks."""
+
+from ...analyzer.renderers.markup import Element, el
+from ...analyzer.renderers.rank_table import MOST_UNFOLDED, rank_table
+from ..open_runs import Snapshot
+from ..selection import Selection
+from . import widgets
+
+
+def view(snapshot: Snapshot, selection: Selection) -> Element:
+    ranks = snapshot.report.ranks
+    hint = el("p.muted", "A marked value differs from what most ranks have.")
+    if len(ranks) <= MOST_UNFOLDED:
+        return el("div", rank_table(ranks), hint)
+    if not selection.unfold:
+        unfold = widgets.button("List every rank", selection.url(unfold=1))
+        return el("div", el("p.links", unfold), rank_table(ranks), hint)
+    page = widgets.page_of(len(ranks), MOST_UNFOLDED, selection)
+    buttons = el(
+        "p.links",
+        widgets.button("Fold like ranks", selection.url(unfold="", page="")),
+        widgets.page_buttons("ranks", len(ranks), page, selection),
+    )
+    return el("div", buttons, rank_table(ranks, page), hint)

@@ -1,0 +1,137 @@
+"""The page of speed: time lost by rank and step, and the slow ranks with their own lines."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...analyzer import wording
+from ...analyzer.analysis.speed import Speed
+from ...analyzer.renderers import axes, html
+from ...analyzer.renderers.markup import Element, el
+from ...analyzer.speed_report import SlowRank, SpeedReport
+from ..frame import Page
+from ..open_runs import Snapshot
+from ..selection import Selection
+from . import figures, focus, widgets
+
+_MOST_COLUMNS, _MOST_ROWS, _MOST_ALONE, _CARDS_A_PAGE = 100, 24, 8, 4
+_SHADES = ((0, "rgba(140,147,157,0.14)"), (0.5, figures.AMBER), (1, figures.VERMILION))
+
+
+def view(snapshot: Snapshot, selection: Selection) -> Page:
+    speed = focus.evidence(snapshot).speed
+    report = snapshot.remember("speed report", snapshot.run.speed)
+    drawn, panels = {}, []
+    if len(speed.losses.steps):
+        leads_to = selection.afresh(view="pictures")
+        step_us = report.step_time.median_us if report.step_time else 0
+        drawn["losses"], most_us = snapshot.remember(
+            ("losses", leads_to), lambda: _loss_map(speed, step_us, leads_to)
+        )
+        bands = " A row of several ranks shows its worst." * (len(speed.traces) > _MOST_ROWS)
+        panels.append(
+            widgets.panel(
+                "Time lost",
+                f"How long the others waited for each rank, in each step.{bands} Click a cell to "
+                "open the timeline there.",
+                el("p.colours", "0", el("i.shades"), f"{wording.duration(most_us)} or more"),
+                el("graph", name="losses"),
+            )
+        )
+    body = el(
+        "div.pictures",
+        el("section", el("h2.verdict", report.headline), el("p.muted", report.summary)),
+        panels,
+        _stragglers(report, selection),
+        el("ul.notes", (el("li", note) for note in report.notes)) if report.notes else None,
+    )
+    return Page({"body": body}, drawn)
+
+
+def _stragglers(report: SpeedReport, selection: Selection) -> Element | None:
+    if not report.stragglers:
+        return None
+    count = len(report.stragglers)
+    page = widgets.page_of(count, _CARDS_A_PAGE, selection)
+    return el(
+        "section",
+        el("p.help", el("strong", "Fix "), wording.sentence(report.help)) if report.help else None,
+        el("div.sides", map(_card, report.stragglers[page])),
+        el("div.links", widgets.page_buttons("slow ranks", count, page, selection)),
+        aria_label="Slow ranks",
+    )
+
+
+def _card(slow: SlowRank) -> Element:
+    lines = (
+        [
+            el(
+                "p.state.muted",
+                f"{wording.duration(line.own_us)} here, against "
+                f"{wording.duration(line.peers_us)} on the ranks that are on time:",
+            ),
+            html.stack_view(line.stack),
+        ]
+        for line in slow.lines
+    )
+    return el(
+        "article.side" + ".blamed" * slow.persistent,
+        el("h3", f"Rank {slow.rank} cost the others {wording.duration(slow.lost_us)}"),
+        el("p.state", slow.summary),
+        lines,
+    )
+
+
+def _loss_map(speed: Speed, step_us: int, leads_to: str) -> tuple[figures.Figure, float]:
+    """Also returns the loss that gets the strongest colour."""
+    losses, ranks = speed.loss_map(_MOST_COLUMNS), [trace.rank for trace in speed.traces]
+    rows, columns = _rows(speed.lost_us), np.arange(len(losses.first_steps))
+    worst = np.array([np.array(row)[losses.lost_us[row].argmax(axis=0)] for row in rows])
+    lost_us = losses.lost_us[worst, columns]
+    # One pause must not wash out a steady delay, nor noise look like trouble.
+    typical = max((float(np.quantile(row, 0.9)) for row in lost_us), default=0)
+    most_us = axes.round_step(max(typical, step_us / 4, 1000))
+    spans = zip(losses.first_steps.tolist(), losses.last_steps.tolist(), strict=True)
+    steps = [(a, f"step {a:,}" if a == b else f"steps {a:,} to {b:,}, each") for a, b in spans]
+    labels = [wording.shorten(wording.ranks(ranks[i] for i in row), 24) for row in rows]
+    cells = [[(ranks[i], *step) for i, step in zip(row, steps, strict=True)] for row in worst]
+    heatmap = {
+        "type": "heatmap",
+        "x": (np.append(losses.first_steps, losses.last_steps[-1] + 1) - 0.5).tolist(),
+        "z": lost_us.round().astype(int).tolist(),
+        "text": [
+            [
+                f"rank {r}, {when}: {wording.duration(us)}"
+                for (r, _, when), us in zip(*row, strict=True)
+            ]
+            for row in zip(cells, lost_us.tolist(), strict=True)
+        ],
+        "customdata": [[f"step={step}&rank={rank}" for rank, step, _ in row] for row in cells],
+        "hovertemplate": "%{text}<extra></extra>",
+        "colorscale": _SHADES,
+        "zmin": 0,
+        "zmax": most_us,
+        "showscale": False,
+        "xgap": 1,
+        "ygap": 2,
+    }
+    figure = figures.figure(
+        [heatmap],
+        56 + (28 if len(rows) <= _MOST_ALONE else 16) * len(rows),
+        labels,
+        leads_to,
+        xaxis=figures.counting_axis("step", int(losses.last_steps[-1])),
+        yaxis=figures.rows_axis(labels),
+    )
+    return figure, most_us
+
+
+def _rows(lost_us: Sequence[float]) -> list[list[int]]:
+    """Positions of traces. In a large job the worst have rows of their own, above bands."""
+    everyone = list(range(len(lost_us)))
+    if len(everyone) <= _MOST_ROWS:
+        return [[index] for index in everyone]
+    worst = sorted(everyone, key=lambda index: -lost_us[index])[:_MOST_ALONE]
+    alone = [index for index in worst if lost_us[index] > 2 * np.median(lost_us)]
+    bands = np.array_split(np.setdiff1d(everyone, alone), _MOST_ROWS - _MOST_ALONE)
+    return [[index] for index in alone] + [band.tolist() for band in bands]

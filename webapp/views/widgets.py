@@ -1,0 +1,54 @@
+"""Small parts that several views share."""
+
+from collections.abc import Sequence
+
+from ...analyzer.renderers.markup import Child, Element, el
+from ..selection import Selection, number
+
+
+def panel(title: str, caption: str, *content: Child) -> Element:
+    return el("section.panel", el("h2", title), el("p.muted", caption), content, aria_label=title)
+
+
+def button(text: str, url: str | None) -> Element:
+    """Without a URL it is disabled, but stays the same element, so that it keeps the focus."""
+    return el(
+        "a.button" + ".disabled" * (url is None),
+        text,
+        href=url,
+        key=text,
+        tabindex="0",
+        role="link",
+        aria_disabled="true" if url is None else None,
+    )
+
+
+def alert(*content: Child) -> Element:
+    return el("p.help", content, role="alert")
+
+
+def key(*names: str) -> Element:
+    """plotly's own legend is slow to draw."""
+    return el("p.colours", (el("span", name, data_colour=name) for name in names))
+
+
+def rank_field(selection: Selection) -> Element:
+    field = el("input", name="rank", value=selection.rank, type="text", inputmode="numeric")
+    return el("form.field", el("label", "Show rank", field), data_submit="showRank")
+
+
+def page_of(count: int, size: int, selection: Selection) -> slice:
+    start = max(min(number(selection.page) or 0, (count - 1) // size), 0) * size
+    return slice(start, start + size)
+
+
+def page_buttons(noun: str, count: int, page: slice, selection: Selection) -> Sequence[Element]:
+    size = page.stop - page.start
+    if count <= size:
+        return []
+    current = page.start // size
+    return [
+        button(f"Previous {noun}", selection.url(page=current - 1) if current else None),
+        button(f"Next {noun}", selection.url(page=current + 1) if page.stop < count else None),
+        el("span.muted", f"{page.start + 1:,} to {min(page.stop, count):,} of {count:,}"),
+    ]
