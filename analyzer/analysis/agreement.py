@@ -91,7 +91,9 @@ def _votes(peers: Peers) -> tuple[Array, list[Array]]:
     disputed = np.unique(np.concatenate([mismatched, *conflicts]))
     votes = []
     for lane, conflicting in zip(peers.lanes, conflicts, strict=True):
-        vote = np.where(np.isin(disputed, lane.rows.ident), _AS_REFERENCE, _NOT_YET)
+        # Looking the few up among the many would sort every lane.
+        held = lane.rows.ident[np.isin(lane.rows.ident, disputed)]
+        vote = np.where(np.isin(disputed, held), _AS_REFERENCE, _NOT_YET)
         rows = lane.rows.take(match(conflicting, lane.rows.ident))
         vote[np.searchsorted(disputed, conflicting)] = mix(
             rows.meanings, rows.shape_hash, rows.group_size

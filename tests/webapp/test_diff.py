@@ -20,6 +20,8 @@ def test_by_meaning_the_extra_collective_stands_opposite_a_gap(page, address):
     page.get_by_role("button", name="By meaning").click()
     expect(page.locator(".differs td")).to_have_text(["+ 113", "none", re.compile("examples_seen")])
     expect(page.locator(".row").last).to_contain_text("not reached")
+    page.goto(f"{address}runs/sample-chief_only_checkpoint?view=diff&align=meaning")
+    expect(page.locator(".gap")).to_have_text(["none"] * 3 + ["not reached"] * 3)
     page.goto(f"{address}runs/sample-device_count_differs?view=diff&align=meaning")
     expect(page.locator(".selected.differs mark", has_text="group")).to_have_count(2)
     page.goto(f"{address}runs/sample-healthy_raw_subgroups?view=diff&left=0&right=2")

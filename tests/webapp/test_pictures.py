@@ -21,6 +21,17 @@ def red_rows(page):
     ]
 
 
+def drag(page, start, stop):
+    """Along the timeline, and until the server has drawn the new span."""
+    later = page.get_by_role("link", name="Later")
+    before = later.get_attribute("href")
+    page.mouse.move(*point(page, "timeline", start, 1))
+    page.mouse.down()
+    page.mouse.move(*point(page, "timeline", stop, 1), steps=4)
+    page.mouse.up()
+    expect(later).not_to_have_attribute("href", before)
+
+
 def test_a_red_cell_opens_the_instance_and_the_rank_that_differ(page, opened):
     opened(hard_runs.two_faults, query="view=pictures")
     names = rows(page, "agreement")
@@ -43,13 +54,13 @@ def test_the_timeline_opens_on_the_longest_wait_and_reaches_all_times_and_ranks(
     assert "rank 17" in rows(page, "timeline")
     assert max(bars(page, "selected")) == pytest.approx(0.91)
     start, _ = span(page)
-    page.mouse.move(*point(page, "timeline", start + 1, 1))
-    page.mouse.down()
-    page.mouse.move(*point(page, "timeline", start + 2, 1), steps=4)
-    page.mouse.up()
-    expect(page).to_have_url(re.compile(r"span=[\d.]+(~|%7E)"))
+    drag(page, start + 1, start + 2)
     assert span(page) == pytest.approx([start + 1, start + 2], abs=0.05)
-    page.mouse.dblclick(*point(page, "timeline", start + 1.5, 1))
+    page.keyboard.down("Shift")
+    drag(page, start + 1.8, start + 1.3)
+    page.keyboard.up("Shift")
+    assert span(page) == pytest.approx([start + 1.5, start + 2.5], abs=0.05)
+    page.mouse.dblclick(*point(page, "timeline", start + 2, 1))
     expect(page.get_by_role("link", name="Earlier")).to_have_attribute("aria-disabled", "true")
     page.wait_for_timeout(500)  # by when a click would have left the page
     assert span(page)[0] < 1.2 and span(page)[1] > 16

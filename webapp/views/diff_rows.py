@@ -79,8 +79,8 @@ def _absence(diff: Diff, side: int, other: Collective, differs: bool) -> str:
         return "none"
     if other.group_key in diff.apart:
         return "not seen in this group"
-    is_lost = diff.traces[side].dropped or other.duration_us is not None
-    return "not in its trace" if is_lost else "not reached"
+    lacks_the_key = focus.find(diff.sides[side], focus.name_of(other)) is None
+    return "not in its trace" if lacks_the_key and other.duration_us is not None else "not reached"
 
 
 def _cell(own: Collective, rival: Collective | None) -> Element:

@@ -31,7 +31,7 @@ def view(snapshot: Snapshot, selection: Selection) -> Page:
     map_panel = panel(
         "Agreement",
         f"{wording.count(len(run.traces), 'rank')} against collectives, with like ranks folded. "
-        "Click a cell to open the diff at that rank and instance.",
+        "A cell shows the most telling state in it. Click to open the diff there.",
         key(*agreement_map.STATE_NAMES),
         el("graph", name="agreement"),
     )

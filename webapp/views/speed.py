@@ -55,8 +55,8 @@ def _stragglers(report: SpeedReport, selection: Selection) -> Element | None:
     page = widgets.page_of(count, _CARDS_A_PAGE, selection)
     return el(
         "section",
-        el("p.help", el("strong", "Fix "), wording.sentence(report.help)) if report.help else None,
         el("div.sides", map(_card, report.stragglers[page])),
+        el("p.help", el("strong", "Fix "), wording.sentence(report.help)) if report.help else None,
         el("div.links", widgets.page_buttons("slow ranks", count, page, selection)),
         aria_label="Slow ranks",
     )
