@@ -58,7 +58,7 @@ class Copier:
             return name
         original = self._functions.definition(name)
         if is_compiled(original):
-            self._recording.blind_spot("collectives compiled by XLA", inherited.stack)
+            self._note_compiled([name], inherited.stack)
             return name
         function = function_pb2.FunctionDef()
         function.CopyFrom(original)
@@ -97,11 +97,21 @@ class Copier:
         if "Dataset" in node.op and not self._functions.is_function(node.op):
             self._recording.blind_spot("collectives inside tf.data", inner.stack)
         elif is_compiled(node):
-            self._recording.blind_spot("collectives compiled by XLA", inner.stack)
+            self._note_compiled(self._functions.callees(node), inner.stack)
         else:
             for callee in function_attributes(node):
                 callee.name = self._copy_callee(node, callee.name, inner)
             node.op = self._copy_callee(node, node.op, inner)
+
+    def _note_compiled(self, callees: list[str], stack: Stack) -> None:
+        """Follows the calls down to the first collective, to cite its line."""
+        functions, seen = self._functions, set[str]()
+        while inner := [n for n in callees if n not in seen and functions.holds_collectives(n)]:
+            seen.add(inner[0])
+            function, node = next(functions.communicating_nodes(inner[0]))
+            stack += origins.find(function, node).stack
+            callees = functions.callees(node)
+        self._recording.blind_spot("collectives compiled by XLA", stack)
 
     def _copy_callee(self, node: Any, name: str, inherited: Inherited) -> str:
         """A copy for each caller gives each its own stack, unless they share a random stream."""

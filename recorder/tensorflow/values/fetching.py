@@ -19,6 +19,7 @@ from ..nodes import Nodes, Op
 
 Receiver = Callable[[Any], None]
 _SECONDS_AT_EXIT = 2.0  # the device may hang
+_MOST_WAITING = 1 << 14  # an evaluation may reduce for ever, with no step to release them
 
 
 class _Fetcher:
@@ -51,7 +52,10 @@ if hasattr(os, "register_at_fork"):
 
 def later(vector: Any, size: int, receiver: Receiver) -> None:
     """`receiver` gets the `size` float32 numbers, on another thread, after the next release."""
-    _fetcher().waiting.append((vector, size, receiver))
+    waiting = _fetcher().waiting
+    waiting.append((vector, size, receiver))
+    if len(waiting) >= _MOST_WAITING:
+        release()
 
 
 def release(wait: bool = False) -> None:

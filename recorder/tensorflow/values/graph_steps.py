@@ -85,8 +85,8 @@ def effects_of(functions: FunctionTable, name: str, arguments: Sequence[Any]) ->
         if variable and variable.key:
             uses[variable] = uses.get(variable, NO_USE) | use
     written = [variable for variable, use in uses.items() if use & Use.WRITES]
-    fed = [v for v in written if v.is_trainable and uses[v] & Use.IS_FED]
-    taped = [variable for variable in uses if variable.has_gradient]
+    fed = {v for v in written if v.is_trainable and uses[v] & Use.IS_FED}
+    taped = {variable for variable in uses if variable.has_gradient}
     reduces = _holds(functions, name, _reduces_gradients)
     differentiates = bool(taped) and functions.holds(name, _is_gradient_node)
     # A function that only averages the weights of local SGD is no step.

@@ -82,8 +82,8 @@ def eager_writer(recording: Recording, site: Site, guess: bool) -> Writer:
 def write_eager(writer: Writer, value: Any) -> None:
     step, device = counter.current(), value.backing_device
     if kinds.local_name(device).startswith("CPU"):
-        flat = value._numpy().reshape(-1).astype(np.float32, copy=False)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):  # the cast of a float64 may overflow too
+            flat = value._numpy().reshape(-1).astype(np.float32, copy=False)
             writer.write(step, np.einsum("i,i", flat, flat).reshape(1) / 2)
         return
     for op in (

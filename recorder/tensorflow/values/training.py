@@ -16,6 +16,8 @@ from . import counter, fetching, variables, weights
 from .schedule import Schedule
 from .variables import Watched
 
+_EARLY_ENDS = 64
+
 
 class Training:
     def __init__(self) -> None:
@@ -28,6 +30,7 @@ class Training:
         self._was_written = True  # since the last training function returned
         self._rewritten = 0
         self._checked_changes = -1
+        self._ends = 0
         self._last_end: tuple[int, int] | None = None
 
     def note_write(self) -> None:
@@ -55,9 +58,15 @@ class Training:
                 self._check(Phase.AFTER)
 
     def finish(self, is_exit: bool) -> None:
+        # A watchdog's os._exit must not wait for a job that hangs, nor look at half a step.
+        trainers = self.recording.training_thread, threading.main_thread().ident
+        if is_exit and threading.get_ident() not in trainers:
+            return
         with self.lock:
+            self._ends += 1  # some jobs call fit for every batch
+            is_due = is_exit or self._ends <= _EARLY_ENDS or self._ends.bit_count() == 1
             here = counter.current(), self.recording.sink.progress
-            if here != self._last_end:
+            if is_due and here != self._last_end:
                 self._last_end = here
                 self._check(Phase.END, whole=True)
             fetching.release(wait=is_exit)
@@ -68,13 +77,14 @@ class Training:
             return
         progress = self.recording.sink.progress
         moment = weights.Moment(counter.current(), phase, progress, self._stack)
-        started = time.perf_counter()
+        started, size = time.perf_counter(), 0
         # A device that is out of memory, say, is for the job's own ops to report.
         with suppress_ours(core._NotOkStatusException):
             size = self._checker.check(moment, self.rounds, whole or self.schedule.is_free, unset)
-            now = time.perf_counter()
-            if not whole:  # those are few, and include building the function
-                self.schedule.spend(self.rounds, now - started, size, now, progress)
+        # A check that fails costs too: an allocator retries for seconds.
+        now = time.perf_counter()
+        if not whole:  # those are few, and include building the function
+            self.schedule.spend(self.rounds, now - started, size, now, progress)
 
 
 current = functools.cache(Training)
