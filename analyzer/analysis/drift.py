@@ -18,6 +18,7 @@ from ..model.values import Summary
 _TOLERANCE = {"float16": 5e-4, "bfloat16": 4e-3}
 _FLOAT32_TOLERANCE, _ROUNDING_A_STEP = 1e-5, 2.4e-7
 _FAINT = 0.1  # of the tolerance: enough to date a difference, but not to report one
+_JUMP = 30  # a difference that grew so much from one check to the next began there
 
 
 class Replica(NamedTuple):
@@ -118,6 +119,9 @@ class Track:
                     or self.differs[rows].argmax() > 64 + np.flatnonzero(is_equal)[-1]
                 ):
                     is_equal = ~self.differs[rows]
+                elif 0 < (jump := int(self.differs[rows].argmax())):
+                    was, now = self.distances[rows[jump - 1 : jump + 1]]
+                    is_equal[jump - 1] |= now > _JUMP * was
                 equal = rows[is_equal]
                 first = rows[rows > equal[-1]][0] if len(equal) else rows[0]
                 before = self.checks[equal[-1]] if len(equal) else None
@@ -129,11 +133,20 @@ class Track:
     @functools.cached_property
     def closed_at(self) -> Check | None:
         """The last check at which a difference had gone again."""
+        return self.checks[int(self._closings.max())] if len(self._closings) else None
+
+    @property
+    def flickers(self) -> bool:
+        """It came and went before, and has only just come again."""
+        lasted = (len(rows) > 1 and self.differs[rows[-2:]].all() for rows in self._by_part())
+        return len(self._closings) > 1 and not any(lasted)
+
+    @functools.cached_property
+    def _closings(self) -> Array:
         if not self.differs.any():
-            return None
+            return np.zeros(0, np.int64)
         pairs = ((rows[1:], self.differs[rows]) for rows in self._by_part())
-        closings = np.concatenate([later[was[:-1] & ~was[1:]] for later, was in pairs])
-        return self.checks[int(closings.max())] if len(closings) else None
+        return np.concatenate([later[was[:-1] & ~was[1:]] for later, was in pairs])
 
     @property
     def latest(self) -> float:
@@ -165,7 +178,7 @@ class Drift:
                 if math.isfinite(gap + norm):
                     entries[owner, entry.key] = entry
                     seen[owner, entry.key].append((check, gap, norm))
-        return [_track(entry, seen[key]) for key, entry in entries.items()]
+        return [_without_false_closings(_track(e, seen[key])) for key, e in entries.items()]
 
     @property
     def differing(self) -> list[Track]:
@@ -192,10 +205,29 @@ def _track(entry: Entry, seen: Sequence[tuple[Check, float, float]]) -> Track:
     return Track(entry, checks, steps, parts, np.array(gaps), distances)
 
 
+def _without_false_closings(track: Track) -> Track:
+    """The replica that differed may be missing from later checks, as its trace ends earlier."""
+    if not track.differs.any():
+        return track
+    kept, witnesses = [], dict[int, int]()
+    for row, check in enumerate(track.checks):
+        part, count = check.first.part, len(check.replicas)
+        if track.differs[row]:
+            witnesses[part] = count
+        elif count < witnesses.get(part, 0):
+            continue
+        else:
+            witnesses.pop(part, None)
+        kept.append(row)
+    columns = track.steps, track.parts, track.gaps, track.distances
+    return Track(track.entry, [track.checks[row] for row in kept], *(c[kept] for c in columns))
+
+
 def _pair(traces: Sequence[Trace]) -> Iterator[Check]:
     """Steps alone could be counted differently, so the collectives so far must be equal too."""
     found: dict[object, dict[tuple[int, str], Replica]] = defaultdict(dict)
-    keys: dict[int, tuple[tuple[str, str], ...]] = {}
+    keys: dict[int, int] = {}  # a number for each list of variables, which is slow to hash
+    numbers: dict[tuple[tuple[str, str], ...], int] = {}
     for trace in traces:
         is_clean = not trace.fatal_error and not (trace.exit and trace.exit.status)
         for summary in trace.values.weights:
@@ -204,7 +236,8 @@ def _pair(traces: Sequence[Trace]) -> Iterator[Check]:
                 continue
             entries, replica = summary.layout.entries, Replica(trace, summary)
             if id(entries) not in keys:
-                keys[id(entries)] = tuple((entry.key, entry.shape) for entry in entries)
+                variables = tuple((entry.key, entry.shape) for entry in entries)
+                keys[id(entries)] = numbers.setdefault(variables, len(numbers))
             moment = summary.step, summary.phase, summary.progress, summary.part
             same = found[moment, keys[id(entries)], _owner(replica)]
             same.setdefault((trace.rank, summary.layout.device), replica)

@@ -50,8 +50,10 @@ def lasting(drift: Drift, traces: Sequence[Trace]) -> list[Track]:
 
 
 def is_periodic(track: Track, traces: Sequence[Trace]) -> bool:
-    """Local SGD: each replica trains by itself, and now and then they are averaged."""
-    return track.closed_at is not None and not _has_named_gradient(track.entry, traces)
+    """Local SGD averages the replicas now and then. SAM perturbs each, and puts it back."""
+    if track.closed_at is None:
+        return False
+    return track.flickers or not _has_named_gradient(track.entry, traces)
 
 
 def is_after_the_end(track: Track) -> bool:
@@ -75,15 +77,24 @@ def explain(drift: Drift, differing: Sequence[Track], traces: Sequence[Trace]) -
         for t, o in onsets.items()
         if not t.matters and last_equal <= o.since.step <= onset.since.step
     ]
-    for track in (*together, *states):
+    for track in together:
         if found := _by_a_write(track, onsets[track]):
             return found
     if onset.is_first_look and onset.since.phase == Phase.BEFORE:
         cause = Cause.FROM_THE_START if lead.entry.is_mirrored else Cause.NOT_MIRRORED
         return Explanation(lead, onset, cause)
+    largest = _largest_unnamed(traces[0])
     for track in together:
-        if _was_never_reduced(track.entry, traces):
+        if _was_never_reduced(track.entry, traces, largest):
             return Explanation(track, onsets[track], Cause.NEVER_REDUCED)
+    for track in states:
+        if found := _by_a_write(track, onsets[track]):
+            return found
+    # Only a line's first write is recorded, and that one may have changed nothing.
+    for track in together:
+        earlier = _writes(track, onsets[track]._replace(equal_at=None))
+        if writers := _uneven({t: [w for w in own if w.step] for t, own in earlier.items()}):
+            return Explanation(track, onsets[track], Cause.WRITTEN_ON_SOME, writers)
     trained = sum(track.entry.role == Role.TRAINED for track in drift.tracks)
     camps = sorted(map(len, onset.since.camps(lead.entry.key, onset.gap / 10)))
     is_isolated = len(differing) == 1 < trained and len(camps) == 2 and camps[0] == 1
@@ -120,9 +131,8 @@ def _writes(track: Track, onset: Onset) -> dict[Trace, list[Assignment]]:
     return {
         trace: [
             write
-            for write in trace.values.assignments
-            if write.variable == track.entry.key
-            and first <= write.step <= onset.since.step
+            for write in trace.values.assignments_by_variable.get(track.entry.key, ())
+            if first <= write.step <= onset.since.step
             and (before is None or write.progress >= before.first.progress)
             and (write.step > 0 or before is None)
         ]
@@ -132,13 +142,19 @@ def _writes(track: Track, onset: Onset) -> dict[Trace, list[Assignment]]:
 
 def _uneven(writes: dict[Trace, list[Assignment]]) -> dict[Trace, Assignment]:
     """Each rank's last write from a place that some other rank never wrote from."""
-    places = [{stacks.place_of(write.stack) for write in own} for own in writes.values()]
-    common = set.intersection(*places)
+    # Ranks share their stacks, which are slow to hash.
+    distinct = {id(write.stack): write.stack for own in writes.values() for write in own}
+    numbers: dict[object, int] = {}
+    place = {
+        key: numbers.setdefault(stacks.place_of(stack), len(numbers))
+        for key, stack in distinct.items()
+    }
+    common = set.intersection(*({place[id(w.stack)] for w in own} for own in writes.values()))
     return {
         trace: write
         for trace, own in writes.items()
         for write in own
-        if stacks.place_of(write.stack) not in common
+        if place[id(write.stack)] not in common
     }
 
 
@@ -152,24 +168,27 @@ def _has_named_gradient(entry: Entry, traces: Sequence[Trace]) -> bool:
     )
 
 
-def _was_never_reduced(entry: Entry, traces: Sequence[Trace]) -> bool:
+def _was_never_reduced(entry: Entry, traces: Sequence[Trace], largest_unnamed: float) -> bool:
     """Only claimed where no unnamed reduction was large enough to have held its gradient."""
-    if entry.role != Role.TRAINED or _has_named_gradient(entry, traces):
-        return False
-    labels = (site.label for site in traces[0].sites)
-    if any(label.purpose == "sparse" and not label.members[0].name for label in labels):
-        return False
-    rows = traces[0].instances
+    elements = math.prod(int(dim) for dim in entry.shape.split(",") if dim.isdigit())
+    is_too_large = entry.role == Role.TRAINED and largest_unnamed < elements
+    return is_too_large and not _has_named_gradient(entry, traces)
+
+
+def _largest_unnamed(trace: Trace) -> float:
+    """In elements. A sparse gradient may belong to a variable of any size."""
+    labels = (site.label for site in trace.sites if site.label.purpose == "sparse")
+    if any(not member.name for label in labels for member in label.members):
+        return math.inf
+    rows = trace.instances
     origins = rows.catalog.origins[:]
     is_unnamed = [
         origin.site.op in ("all_reduce", "all_gather") and origin.label.purpose in ("", "values")
         for origin in origins
     ]
     widths = np.array([max(origin.site.item_bytes, 1) for origin in origins], np.int64)
-    largest = (rows.bytes // widths[rows.origin])[np.array(is_unnamed, bool)[rows.origin]].max(
-        initial=0
-    )
-    return bool(largest < math.prod(int(dim) for dim in entry.shape.split(",") if dim.isdigit()))
+    elements = rows.bytes // widths[rows.origin]
+    return float(elements[np.array(is_unnamed, bool)[rows.origin]].max(initial=0))
 
 
 def _happened_once(track: Track, onset: Onset) -> bool:

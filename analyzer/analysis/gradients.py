@@ -2,7 +2,7 @@
 
 import enum
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -42,7 +42,7 @@ class Trend(enum.Enum):
 class Damage:
     """Weights that were finite at one step, and were not at a later one."""
 
-    finite_at: int
+    finite_at: int  # -1 if they were NaN at the first look
     seen_at: int
     variables: tuple[str, ...]
     traces: tuple[Trace, ...]  # those that have them
@@ -64,14 +64,18 @@ def damage(traces: Sequence[Trace]) -> Damage | None:
     found = [(trace, *own) for trace in traces if (own := _first_damage(trace))]
     if not found:
         return None
-    _, _, seen_at, variables = min(found, key=lambda own: own[2])
+    _, own_finite_at, seen_at, variables = min(found, key=lambda own: own[2])
+    if own_finite_at < 0:
+        # The others have it one all-reduce later.
+        first = tuple(own[0] for own in found if own[1] < 0)
+        return Damage(-1, seen_at, variables, first)
     finite_at = max((own[1] for own in found if own[1] < seen_at), default=seen_at - 1)
     return Damage(finite_at, seen_at, variables, tuple(own[0] for own in found))
 
 
 def source_between(traces: Sequence[Trace], after: int, until: int) -> Source | None:
     """Loss scaling overflows and recovers, so a spell that is still going on comes first."""
-    spells = [s for trace in traces for s in _spells(trace) if after < s.first <= until]
+    spells = [spell for trace in traces for spell in _spells(trace, after, until)]
     if not spells:
         return None
     lasting = [spell.first for spell in spells if spell.over > until]
@@ -95,14 +99,18 @@ def source_between(traces: Sequence[Trace], after: int, until: int) -> Source | 
 
 def unhealed_source(traces: Sequence[Trace]) -> Source | None:
     """Of values that were still not finite when the traces end."""
-    starts = [s.first for trace in traces for s in _spells(trace) if s.over == _NEVER]
-    return source_between(traces, min(starts) - 1, _NEVER - 1) if starts else None
+    latest = [{id(summary.layout): summary for summary in t.values.sent} for t in traces]
+    ailing = [t for t, own in zip(traces, latest, strict=True) if not _are_finite(own.values())]
+    going = [spell for trace in ailing for spell in _spells(trace) if spell.over == _NEVER]
+    # A metric may have been NaN all along, and have done no harm.
+    going = [spell for spell in going if spell.entry.role == Role.GRADIENT] or going
+    return source_between(traces, min(s.first for s in going) - 1, _NEVER - 1) if going else None
 
 
 def loss_went_too(traces: Sequence[Trace], step: int) -> bool:
     """An overflow that loss scaling causes is in the gradients alone."""
-    spells = (spell for trace in traces for spell in _spells(trace))
-    return any(s.first == step and s.entry.role == Role.OTHER for s in spells)
+    spells = (spell for trace in traces for spell in _spells(trace, step - 1, step))
+    return any(spell.entry.role == Role.OTHER for spell in spells)
 
 
 def trend(trace: Trace, step: int) -> tuple[Trend, float, float]:
@@ -127,7 +135,8 @@ def sending_the_same(traces: Sequence[Trace]) -> tuple[list[list[Trace]], Array]
     having = [trace for trace in traces if len(trace.values.steps) >= _LEAST_SAME_STEPS]
     if len(having) < 2:
         return [], np.zeros(0, np.int64)
-    last = min(trace.values.steps[-1] for trace in having)
+    # A rank that is still running may have sent only some of its last step's gradients.
+    last = min(trace.values.steps[-1] - (not trace.has_ended) for trace in having)
     recent = (t.values.steps[t.values.steps <= last][-_MOST_SAME_STEPS:] for t in having)
     steps = reduce(np.intersect1d, recent)
     norms = np.array(
@@ -161,55 +170,69 @@ def _sent_at(trace: Trace, step: int) -> bool:
     )
 
 
-def _are_finite(summaries: Sequence[Summary]) -> bool:
+def _are_finite(summaries: Iterable[Summary]) -> bool:
     numbers = np.frombuffer(b"".join(summary.packed for summary in summaries), np.float32)
     return bool(np.isfinite(numbers).all())
 
 
 def _first_damage(trace: Trace) -> tuple[int, int, tuple[str, ...]] | None:
-    """Weights that were infinite from the start are a mask of some kind."""
+    """Weights that were infinite from the start are a mask of some kind. No mask holds NaN."""
     weights = trace.values.weights
     if _are_finite(weights):
         return None
-    finite_at: dict[tuple[str, int], int] = {}
-    for index, summary in enumerate(weights):
-        lost = _newly_lost(summary, finite_at)
-        if lost:
-            for later in weights[index + 1 :]:
-                lost += _newly_lost(later, finite_at) if later.step == summary.step else []
-            names = tuple(dict.fromkeys(name for name, _ in lost))
-            return max(step for _, step in lost), summary.step, names
-    return None
+    keys: dict[str, int] = {}
+    layouts = {id(summary.layout): summary.layout for summary in weights}
+    columns = {
+        known: (
+            np.array([keys.setdefault(e.key, len(keys)) for e in layout.entries], np.int64),
+            np.array([e.role == Role.TRAINED for e in layout.entries], bool),
+        )
+        for known, layout in layouts.items()
+    }
+    # By part, and then by variable.
+    sound_at: dict[int, Array] = defaultdict(lambda: np.full(len(keys), -1))
+    was_finite: dict[int, Array] = defaultdict(lambda: np.zeros(len(keys), bool))
+    lost: dict[str, int] = {}
+    seen_at = 0
+    for summary in weights:
+        if lost and summary.step > seen_at:
+            break
+        (own, is_trained), part, finite = columns[id(summary.layout)], summary.part, summary.finite
+        is_bad = np.isnan(summary.squares) | (~finite & was_finite[part][own])
+        for index in np.flatnonzero(is_bad & is_trained).tolist():
+            lost.setdefault(summary.layout.entries[index].name, int(sound_at[part][own[index]]))
+        sound_at[part][own[~is_bad]] = seen_at = summary.step
+        was_finite[part][own[finite]] = True
+    return (max(lost.values()), seen_at, tuple(lost)) if lost else None
 
 
-def _newly_lost(summary: Summary, finite_at: dict[tuple[str, int], int]) -> list[tuple[str, int]]:
-    lost = []
-    for entry, is_finite in zip(summary.layout.entries, summary.finite.tolist(), strict=True):
-        where = entry.key, summary.part
-        if is_finite:
-            finite_at[where] = summary.step
-        elif where in finite_at and entry.role in (Role.TRAINED, Role.READ):
-            lost.append((entry.name, finite_at[where]))
-    return lost
+def _spells(trace: Trace, after: int = -1, until: int = _NEVER) -> Iterator[Spell]:
+    """Those that began after one step, and no later than another.
 
-
-def _spells(trace: Trace) -> Iterator[Spell]:
-    """A summary is written whenever the set of members that are not finite changes."""
-    going: dict[tuple[int, int], Summary] = {}
+    A summary is written whenever the set of members that are not finite changes.
+    """
+    sent = () if _are_finite(trace.values.sent) else trace.values.sent
+    was_finite: dict[int, Array] = {}
+    going: dict[int, dict[int, Summary]] = defaultdict(dict)
+    places: dict[int, object] = {}
 
     def spell(began: Summary, index: int, over: int) -> Spell:
         entry = began.layout.entries[index]
-        member = index, entry.name, stacks.place_of(entry.stack)
+        if id(entry.stack) not in places:
+            places[id(entry.stack)] = stacks.place_of(entry.stack)
+        member = index, entry.name, places[id(entry.stack)]
         is_nan = bool(np.isnan(began.squares[index]))
         return Spell(trace, began.layout.device, entry, member, began.step, over, is_nan)
 
     found = []
-    for summary in () if _are_finite(trace.values.sent) else trace.values.sent:
-        layout, bad = id(summary.layout), set(np.flatnonzero(~summary.finite).tolist())
-        for key in [key for key in going if key[0] == layout and key[1] not in bad]:
-            found.append(spell(going.pop(key), key[1], summary.step))
-        for index in bad:
-            going.setdefault((layout, index), summary)
-    found += [spell(began, index, _NEVER) for (_, index), began in going.items()]
+    for summary in sent:
+        layout, finite = id(summary.layout), summary.finite
+        own, before = going[layout], was_finite.get(layout, True)
+        for index in np.flatnonzero(finite & ~np.asarray(before)).tolist() if own else ():
+            found += [spell(own.pop(index), index, summary.step)] if index in own else []
+        if after < summary.step <= until:
+            own.update(dict.fromkeys(np.flatnonzero(~finite & before).tolist(), summary))
+        was_finite[layout] = finite
+    found += [spell(began, i, _NEVER) for own in going.values() for i, began in own.items()]
     # Infinite from the first step and no gradient: a mask, or the start of a running minimum.
     return (s for s in found if s.entry.role == Role.GRADIENT or s.first > 1 or s.is_nan)

@@ -70,3 +70,10 @@ class Values:
     def last_step(self) -> int:
         summaries = (*self.weights[-64:], *self.sent[-1:])
         return max([int(self.steps.max(initial=0)), *(summary.step for summary in summaries)])
+
+    @functools.cached_property
+    def assignments_by_variable(self) -> dict[str, list[Assignment]]:
+        found: dict[str, list[Assignment]] = {}
+        for assignment in self.assignments:
+            found.setdefault(assignment.variable, []).append(assignment)
+        return found

@@ -22,7 +22,12 @@ def non_finite_behind(evidence: Evidence, chain: Sequence[Finding]) -> Iterator[
     if chain and chain[0].verdict not in (Verdict.FAILED, Verdict.STALLED):
         return
     traces = evidence.traces
-    if damage := gradients.damage(traces):
+    damage = gradients.damage(traces)
+    if damage and damage.finite_at < 0:
+        # Variables that a step makes are first checked after it.
+        source = gradients.source_between(traces, damage.seen_at - 1, damage.seen_at)
+        yield _sent(source, damage) if source else _were_nan_already(damage, evidence)
+    elif damage:
         source = gradients.source_between(traces, damage.finite_at, damage.seen_at)
         yield _sent(source, damage) if source else _arose_in_the_update(damage, evidence)
     elif (source := gradients.unhealed_source(traces)) and _ended_the_job(evidence, source):
@@ -113,15 +118,40 @@ def _sent(source: Source, damage: Damage | None) -> Finding:
     )
 
 
+def _were_nan_already(damage: Damage, evidence: Evidence) -> Finding:
+    trace = damage.traces[0]
+    key = next(
+        entry.key
+        for layout in trace.values.layouts
+        for entry in layout.entries
+        if entry.name == damage.variables[0] and entry.role == Role.TRAINED
+    )
+    writes = trace.values.assignments_by_variable.get(key, ())
+    stack = next((w.stack for w in reversed(writes) if w.step <= damage.seen_at), ())
+    written = f" It was last written at {wording.cite(stack)}." if stack else ""
+    is_everywhere = len(damage.traces) == len(evidence.traces)
+    return NON_FINITE.finding(
+        f"NaN in the weights before step {damage.seen_at + 1:,}",
+        f"On {who(damage.traces)}, {_names(damage.variables)} held NaN when first checked."
+        + written,
+        [Side(ranks_of(damage.traces), state="has weights that are not finite", stack=stack)],
+        () if is_everywhere else ranks_of(damage.traces),
+        help="look at the checkpoint or the initial values. A job that saved after it had "
+        "blown up needs an earlier checkpoint.",
+        variables=damage.variables,
+    )
+
+
 def _arose_in_the_update(damage: Damage, evidence: Evidence) -> Finding:
     first, last = damage.finite_at + 1, damage.seen_at
     when = f"step {last:,}" if first >= last else f"one of steps {first:,} to {last:,}"
     were_watched = all(last in trace.values.steps for trace in damage.traces)
     sent = " Every gradient that was sent until then was finite." * were_watched
+    harmed = set(damage.traces)
     spared = [
         t
         for t in evidence.traces
-        if t not in damage.traces and any(s.step >= last for s in t.values.weights)
+        if t not in harmed and any(s.step >= last for s in t.values.weights)
     ]
     stack = gradients.step_stack(damage.traces[0], last)
     names = _names(damage.variables)

@@ -95,10 +95,12 @@ def compare(evidence: Evidence, restored: dict[Lane, list[Restore]]) -> Finding 
 def _left_equal_weights(evidence: Evidence, restored: dict[Lane, list[Restore]]) -> bool:
     """They may have been shared by hand, or the files may differ only in what no step uses."""
     last = {lane.trace: own[-1].seq for lane, own in restored.items() if own}
+    compared = {lane.trace for lane in restored}
     later = [
         check
         for check in evidence.drift.checks
         if all(summary.seq > last.get(trace, 0) for trace, summary in check.replicas)
+        and compared <= {trace for trace, _ in check.replicas}
     ]
     # A restored step counter is no weight, but parts the weights in the very next step.
     onsets = (track.onset for track in drift_causes.lasting(evidence.drift, evidence.traces))

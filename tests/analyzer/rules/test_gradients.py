@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from training import Trainer
 
+from tracediff.recorder.format.definitions import Role
+
 NAN, INF = np.nan, np.inf
 
 
@@ -120,3 +122,47 @@ def test_only_gradients_that_are_equal_while_they_change_mean_the_same_data(job,
     assert [
         side.ranks for w in report.warnings if w.kind == "same_data" for side in w.sides
     ] == ranks
+
+
+@pytest.mark.parametrize(("loaders", "culprits"), [((0, 1, 2), ()), ((1,), (1,))])
+def test_a_job_that_resumes_from_nan_weights(job, loaders, culprits):
+    def script(trainer, rank):
+        if rank in loaders:
+            trainer.assign(8, "kernel", NAN)
+            trainer.assign(8, "bias", NAN)
+        trainer.train(3, update=NAN, sent=NAN if rank in loaders else None)
+
+    (finding,) = run(job, script).findings
+    assert (finding.kind, finding.culprit_ranks) == ("non_finite", culprits)
+    assert "before step 1" in finding.headline and "train.py:8" in finding.summary
+
+
+def test_a_frozen_mask_may_become_infinite_later(job):
+    for rank in job.ranks(2):
+        trainer = Trainer(rank, mask=Role.READ)
+        trainer.train(2)
+        trainer.assign(8, "mask", -INF)
+        trainer.train(2)
+        trainer.end()
+    assert job.report().verdict == "agree"
+
+
+def test_a_metric_that_was_always_nan_is_not_blamed_for_a_later_gradient(job):
+    for rank in job.ranks(2):
+        trainer = Trainer(rank)
+        trainer.train(5, loss=NAN)
+        trainer.step(update=0, sent=NAN if rank.rank else None, loss=NAN)
+        rank.error("InvalidArgumentError", "gradients : Tensor had NaN values")
+        rank.exit(status=1)
+    first = job.report().findings[0]
+    assert (first.kind, first.step, first.culprit_ranks) == ("non_finite", 6, (1,))
+
+
+def test_the_same_data_is_seen_while_a_rank_is_halfway_through_a_step(job):
+    for rank in job.ranks(2):
+        trainer = Trainer(rank)
+        for step in range(8):
+            trainer.step(sent=1 + step)
+        for _ in range(1 + rank.rank):  # one device, or two
+            trainer.sent.write(9, np.ones(3))
+    assert "same_data" in [warning.kind for warning in job.report().warnings]

@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 import pytest
+from builder import gradients
 from training import SIZE, Trainer
 
 from tracediff.analyzer import load
@@ -196,6 +197,72 @@ def test_a_restore_on_one_rank_is_judged_by_the_weights(job, is_shared, kinds):
         trainer.train(3)
 
     assert [finding.kind for finding in run(job, script).findings] == kinds
+
+
+def test_a_restore_is_not_excused_by_the_weights_of_other_ranks(job):
+    for rank in job.ranks(3):
+        rank.restore(7, "abc" * (rank.rank < 2))
+        if rank.rank < 2:
+            Trainer(rank).train(3)
+        for _ in range(3 * (rank.rank == 2)):  # with values turned off
+            rank.step(shape=(8,), label=gradients("kernel", "bias"))
+        rank.exit()
+    assert [finding.kind for finding in job.report().findings] == ["restore_on_some_ranks"]
+
+
+def test_a_difference_does_not_close_because_that_ranks_trace_ends_earlier(job):
+    for rank in job.ranks(3):
+        trainer = Trainer(rank)
+        trainer.train(2)
+        if rank.rank == 2:
+            trainer.assign(16)
+        trainer.train(2 if rank.rank == 2 else 5)
+    first = job.report().findings[0]
+    assert (first.kind, first.culprit_ranks) == ("weights_differ", (2,))
+
+
+def test_rounding_before_a_write_does_not_move_its_step(job):
+    def script(trainer, rank):
+        trainer.train(2)
+        trainer.weights["kernel"] *= 1 + 3e-6 * np.random.default_rng(rank).normal(size=SIZE)
+        trainer.train(5)
+        if rank == 2:
+            trainer.assign(16)
+        trainer.train(2)
+
+    (finding,) = run(job, script, 3).findings
+    assert finding.summary.endswith("since before step 8: only rank 2 wrote to it, at train.py:16.")
+
+
+def test_a_line_that_only_the_chief_runs_is_suspected_before_its_hardware(job):
+    def script(trainer, rank):
+        for epoch in range(3):
+            trainer.train(4)
+            if rank == 0:  # back to the best weights, which at first are the current ones
+                trainer.assign(30, value=trainer.weights["kernel"] + (epoch == 1))
+
+    (finding,) = run(job, script, 3).findings
+    assert finding.summary.endswith("since before step 9: only rank 0 wrote to it, at train.py:30.")
+
+
+def test_state_of_a_ranks_own_is_not_blamed_for_a_gradient_that_is_never_reduced(job):
+    def script(trainer, rank):
+        trainer.assign(12, "share", rank)
+        trainer.train(4, update=0.01 * rank)
+
+    (finding,) = run(job, script, reduces=False, share=Role.STATE).findings
+    assert "never reduced" in finding.summary
+
+
+@pytest.mark.parametrize(("stays", "is_found"), [(0, False), (1, True)])
+def test_weights_that_each_replica_perturbs_and_puts_back_may_be_read_in_between(
+    job, stays, is_found
+):
+    for rank in job.ranks(2):
+        trainer = Trainer(rank)
+        for sign in (0, 1, -1, 1, -1, 1, *[0] * stays):
+            trainer.step(update=sign * rank.rank)
+    assert ("weights_differ" in [f.kind for f in job.report().findings]) == is_found
 
 
 def test_drift_leads_a_later_failure(job):
