@@ -119,7 +119,7 @@ class Track:
                     or self.differs[rows].argmax() > 64 + np.flatnonzero(is_equal)[-1]
                 ):
                     is_equal = ~self.differs[rows]
-                elif 0 < (jump := int(self.differs[rows].argmax())):
+                elif (jump := int(self.differs[rows].argmax())) > 0:
                     was, now = self.distances[rows[jump - 1 : jump + 1]]
                     is_equal[jump - 1] |= now > _JUMP * was
                 equal = rows[is_equal]

@@ -74,6 +74,27 @@ def apply(gradient):
 
 apply(tf.constant(data.normal(size=(4, 2)), tf.float32))
 
+
+# Statistics that a forward pass keeps outside any step, and that an evaluation only reads.
+def keep_statistics(name, compiled):
+    with strategy.scope():
+        mean = tf.Variable(tf.zeros(4), trainable=False, name=name)
+
+    def forward(x):
+        with tf.GradientTape() as tape:
+            mean.assign(tf.reduce_mean(x, 0))
+            loss = tf.reduce_sum((x - mean) @ weight)
+        return tape.gradient(loss, weight)
+
+    rows = tf.constant(data.normal(size=(8, 4)), tf.float32)
+    compiled(lambda: strategy.run(forward, (rows,)))()
+    tf.function(lambda: mean_of(mean))()
+    return mean
+
+
+statistics = keep_statistics("eager", lambda f: f), keep_statistics("accumulating", tf.function)
+apply(tf.constant(data.normal(size=(4, 2)), tf.float32))
+
 keras.mixed_precision.set_global_policy("mixed_float16")
 with strategy.scope():
     layers = keras.layers

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
 
-from tensorflow.python.eager import backprop, context
+from tensorflow.python.eager import backprop, context, record
 from tensorflow.python.ops import gen_resource_variable_ops
 from tensorflow.python.util import nest
 
@@ -130,6 +130,9 @@ def _note_access(variable: Watched, op: str) -> None:
         variables.note_sparse(variable)
     if op == "resource_gather":
         return
+    # What a forward pass writes, such as batch-norm statistics, is no constant of an evaluation.
+    if variable.shape and record.could_possibly_record():
+        variables.give_role(variable, Role.STATE)
     state = training.current()
     with state.lock:
         if variable in _round.pending:  # its gradient was never reduced

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensorflow.python.eager import record
 from tensorflow.python.framework import errors
 
 from ... import session
@@ -93,6 +94,7 @@ def effects_of(functions: FunctionTable, name: str, arguments: Sequence[Any]) ->
     is_step = reduces or (differentiates and any(v.has_gradient for v in written))
     is_step = is_step or bool(fed and not (taped and _has_seen_a_step))
     _has_seen_a_step |= is_step
+    is_forward_pass = differentiates or record.could_possibly_record()
     for variable, use in uses.items():
         if use & Use.GATHERS:
             variables.note_sparse(variable)
@@ -100,7 +102,7 @@ def effects_of(functions: FunctionTable, name: str, arguments: Sequence[Any]) ->
             variables.give_role(variable, Role.TRAINED)
         elif use & Use.FEEDS and not use & Use.WRITES and variable.shape:
             variables.give_role(variable, Role.READ)
-        elif is_step and use:
+        elif (is_step and use) or (is_forward_pass and use & Use.WRITES):
             variables.give_role(variable, Role.STATE)
     if not is_step:
         # TensorFlow gives variables that were made while tracing their first values by a function.
