@@ -12,6 +12,7 @@ from tracediff.analyzer.model.stacks import own_line
 from tracediff.recorder.tensorflow.values.schedule import Schedule
 
 FAULTS = JOBS / "silent_faults.py"
+AWKWARD = JOBS / "awkward_values.py"
 
 
 def run(script, folder, **options):
@@ -22,8 +23,8 @@ def run(script, folder, **options):
     return results(logs(folder))
 
 
-def line_of(comment):
-    lines = FAULTS.read_text().splitlines()
+def line_of(comment, script=FAULTS):
+    lines = script.read_text().splitlines()
     return next(n for n, code in enumerate(lines, 1) if code.endswith(f"# {comment}"))
 
 
@@ -89,6 +90,38 @@ def test_state_that_may_differ_raises_no_alarm_and_the_job_is_unchanged(tmp_path
     assert (
         not recorded.values().query("kind == 'gradients'").finite.all()
     )  # loss scaling overflowed
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("awkward")
+    done = real.python(AWKWARD, folder=folder, TF_CPP_VMODULE="")
+    assert done.returncode == 3, done.stderr[-3000:]
+    return done, load(folder)
+
+
+@pytest.mark.slow
+def test_a_watchdog_ends_a_job_that_hangs_at_once(awkward):
+    assert results(awkward[0].stdout) == []
+
+
+@pytest.mark.slow
+def test_a_job_that_calls_fit_again_and_again_is_not_checked_whole_each_time(awkward):
+    ends = awkward[1].values().query("when == 'end'")
+    assert sorted(set(ends.step)) == [*range(1, 65), 128]
+
+
+@pytest.mark.slow
+def test_a_norm_that_overflows_raises_no_warning(awkward):
+    done, recorded = awkward
+    assert "tracediff:" not in done.stderr
+    assert recorded.values().query("kind == 'gradients' and not finite").step.tolist() == [131]
+
+
+@pytest.mark.slow
+def test_a_compiled_collective_is_cited_by_its_own_line(awkward):
+    (spot,) = awkward[1].traces[0].blind_spots
+    assert "XLA" in spot.what and own_line(spot.stack)[1] == line_of("compiled", AWKWARD)
 
 
 @pytest.mark.parametrize(("seconds", "size", "stride"), [(0.01, 10, 64), (0.0001, 6000, 1024)])
