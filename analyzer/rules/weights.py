@@ -151,7 +151,9 @@ def _side(camp: list[Replica], found: Explanation, camps: list[list[Replica]]) -
     return Side(
         ranks_of(traces),
         label=name,
-        state=f"wrote to it: {state}" if write and found.cause == Cause.WRITTEN_ON_SOME else state,
+        state=f"{state} after this write"
+        if write and found.cause == Cause.WRITTEN_ON_SOME
+        else state,
         stack=stack,
     )
 

@@ -119,7 +119,7 @@ def _step(
     yield el("h2", f"Step {step:,}" if step else "Before the first step")
     if track and step in track.steps:
         distance = axes.spell(float(track.distances[track.steps == step].max()), Unit.SHARE)
-        yield el("p", f"The replicas of {track.entry.name} are {distance} of its norm apart.")
+        yield el("p", f"The replicas of {track.entry.name} differ by {distance} of its norm.")
     is_about_it = bool(finding and (track is None or track.entry.name in finding.variables))
     if finding and finding.plot and finding.plot.marked_step == step and is_about_it and not trace:
         yield from html.side_cards(finding.sides, finding.differs, finding.culprit_ranks)
