@@ -99,7 +99,9 @@ def test_a_worker_that_is_never_started(tmp_path):
 
 def test_a_proxy_that_swallows_the_connection_and_the_fix_for_it(tmp_path):
     script = tmp_path / "join.py"
-    script.write_text(f"import os, sys\nif sys.argv[1:]:\n    del os.environ['no_proxy']\n{JOIN}")
+    train = "with tf.distribute.MultiWorkerMirroredStrategy().scope(): tf.Variable(1.0)"
+    unexempt = "if sys.argv[1:]:\n    del os.environ['no_proxy']"
+    script.write_text(f"import os, sys\n{unexempt}\nimport tensorflow as tf\n{train}")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         proxy = {"grpc_proxy": f"http://127.0.0.1:{silent.getsockname()[1]}"}
         with real.workers(script, tmp_path / "stuck", arguments=["use the proxy"], **proxy):

@@ -117,7 +117,7 @@ def case_what_a_signal_handler_raises():
 
     function()
     lost = []
-    for attempt, kind in enumerate([TimeoutError, ValueError, SystemExit] * 100):
+    for attempt, kind in enumerate([TimeoutError, IndexError, SystemExit] * 100):
         interrupted = []
 
         def handler(number, frame):

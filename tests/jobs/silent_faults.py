@@ -101,7 +101,7 @@ train(loop, 2)
 # Steps 28 to 30: the norm stays as it is
 with strategy.scope():
     layer = keras.layers.Dense(2, name="keras3", kernel_initializer=keras.initializers.HeNormal(1))
-    layer.build((None, 4))
+    layer(tf.zeros((1, 4)))
     adam = keras.optimizers.Adam()
     adam.build(layer.trainable_variables)
 if rank == 1:
@@ -111,7 +111,8 @@ if rank == 1:
 def keras3_step(x):
     with tf.GradientTape() as tape:
         loss = tf.reduce_mean(tf.square(layer(x)))
-    adam.apply(tape.gradient(loss, layer.trainable_variables), layer.trainable_variables)
+    weights = layer.trainable_variables
+    adam.apply_gradients(zip(tape.gradient(loss, weights), weights))
 
 
 train(tf.function(lambda x: strategy.run(keras3_step, (x,))))

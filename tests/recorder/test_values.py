@@ -72,7 +72,8 @@ def test_the_summaries_measure_the_true_norm_and_distance(faulty):
     first = frame[(frame.variable == "loaded_on_chief") & (frame.step == 0)]
     assert first.norm.tolist() == pytest.approx([2**0.5, 8**0.5])
     state = set(frame[frame.kind == "state"].variable)
-    assert "learning_rate" in state and any("momentum" in name for name in state)
+    assert "learning_rate" in state
+    assert sum("keras3" in name and "kernel" in name for name in state) == 2  # Adam's slots
     (table,) = [track for track in Drift(faulty.traces).tracks if track.entry.name == "table"]
     assert 100 / 3 < table.gaps.max() < 100 * 3
 
