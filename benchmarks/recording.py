@@ -131,9 +131,8 @@ def fit() -> None:
         compare(name, lambda: float(model.train_function(batches)["loss"]), 1, rounds)
 
     dense, norm = keras.layers.Dense, keras.layers.BatchNormalization
-    train("two workers, a step of fit", lambda: [dense(512, "relu") for _ in range(4)], 2048, 500)
     train(
-        "the same with 50 synchronized batch norms",
+        "two workers, fit with 50 synchronized batch norms",
         lambda: [layer for _ in range(50) for layer in (dense(32), norm(synchronized=True))],
         64,
         60,

@@ -32,7 +32,11 @@ _handed_over = threading.local()
 def install() -> None:
     @wrap(private_view(gen_collective_ops, "pywrap_tfe"), "TFE_Py_FastPathExecute")
     def fast_path(original: Function, ctx: Any, op: str, name: Any, *args: Any) -> Any:
-        finish = _begin_again(ctx, op, args) or _begin_plain(op, args)
+        if finish := _begin_again(ctx, op, args):
+            # TensorFlow's fast path gives up on an empty list of tokens, so it need not be tried.
+            _handed_over.finish = finish
+            raise core._FallbackException("no ordering token")
+        finish = _begin_plain(op, args)
         try:
             return _run(finish, original, ctx, op, name, *args)
         except core._FallbackException:
