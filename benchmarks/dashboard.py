@@ -43,7 +43,7 @@ _TIMED_CLICK = """async ([target, outcome]) => {
 
 def click_through(page: Page, address: str) -> None:
     rounds = []
-    for _ in range(9):
+    for _ in range(5):
         measured = []
         for _, target, outcome in CLICKS:
             time.sleep(1)  # as a person reads
