@@ -57,7 +57,7 @@ PROBE = Extension(
     optional=True,
 )
 # A free-threaded Python has no stable ABI, and setuptools refuses to tag its wheel with one.
-WHEEL = {} if sysconfig.get_config_var("Py_GIL_DISABLED") else {"py_limited_api": "cp310"}
+WHEEL = {} if sysconfig.get_config_var("Py_GIL_DISABLED") else {"py_limited_api": "cp39"}
 
 setup(
     ext_modules=[PROBE] if sys.platform == "linux" else [],

@@ -1,5 +1,7 @@
 """What differs between a good run and a bad one. Every renderer draws this."""
 
+from __future__ import annotations
+
 import datetime
 import enum
 from dataclasses import dataclass, field

@@ -1,5 +1,7 @@
 """Explaining TensorFlow's errors from logs, for those who have no trace yet."""
 
+from __future__ import annotations
+
 import collections
 import functools
 import re
@@ -7,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import IO
 
+from ..recorder.backports import zip_equal
 from .reading import log_files, logs
 from .reading.messages import Message, messages
 from .tensorflow import boilerplate, decoding, errors
@@ -181,6 +184,6 @@ def _first_cause_first(found: list[Explanation]) -> list[Explanation]:
             places[entry.moment.clock, entry.sort == Sort.CONSEQUENCE].append(place)
     for alike in places.values():
         by_time = sorted((ordered[p] for p in alike), key=lambda e: e.moment or ())
-        for place, entry in zip(alike, by_time, strict=True):
+        for place, entry in zip_equal(alike, by_time):
             ordered[place] = entry
     return ordered

@@ -1,5 +1,7 @@
 """Diagnosing a job again and again while it runs."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from .exceptions import NoSuchAttempt, NoTraces

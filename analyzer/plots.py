@@ -1,10 +1,13 @@
 """From the analysis to plots against steps, as findings and the dashboard carry them."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
+from ..recorder.backports import zip_equal
 from . import wording
 from .analysis.drift import Drift, Track
 from .analysis.speed import Speed
@@ -89,7 +92,7 @@ def _by_rank(
     own = tuple(map(of_rank, shown))
     others = [trace for trace in ordered if trace.rank not in ranks] or ordered[len(shown) :]
     sampled = [measure(trace) for trace in others[:: -(-len(others) // _MOST_IN_MEDIAN)]]
-    steps, values = (np.concatenate(column) for column in zip(*sampled, strict=True))
+    steps, values = (np.concatenate(column) for column in zip_equal(*sampled))
     order = np.lexsort((values, steps))
     steps, firsts, counts = np.unique(steps[order], return_index=True, return_counts=True)
     medians = values[order][firsts + (counts - 1) // 2]

@@ -1,5 +1,7 @@
 """The answer. Every renderer draws this, and none decides anything."""
 
+from __future__ import annotations
+
 import datetime
 import enum
 from dataclasses import dataclass, field

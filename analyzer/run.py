@@ -1,5 +1,7 @@
 """The way in: `load`, and what can be asked of the run that it returns."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 import socket
@@ -27,7 +29,7 @@ class Run(Job):
     """One attempt at one job."""
 
     @classmethod
-    def of(cls, job: Job) -> "Run":
+    def of(cls, job: Job) -> Run:
         return cls(**{field.name: getattr(job, field.name) for field in dataclasses.fields(job)})
 
     def __repr__(self) -> str:
@@ -48,11 +50,11 @@ class Run(Job):
 
         return changes.compare(self, other, names)
 
-    def to_dataframe(self) -> "pandas.DataFrame":
+    def to_dataframe(self) -> pandas.DataFrame:
         """One row for each collective that each rank began, on each of its devices."""
         return table.to_dataframe(self.traces)
 
-    def values(self) -> "pandas.DataFrame":
+    def values(self) -> pandas.DataFrame:
         """One row for each summary of a variable or a gradient, by rank and step."""
         return value_table.to_dataframe(self.traces)
 

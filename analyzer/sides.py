@@ -1,5 +1,7 @@
 """From ranks and their collectives to the sides of a report."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Iterable
 

@@ -1,5 +1,7 @@
 """The answer of `tracediff speed`. Times are in microseconds."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 

@@ -14,6 +14,8 @@ from pathlib import Path
 from playwright.sync_api import Page, sync_playwright
 from synthesize import synthesize
 
+from tracediff.recorder.backports import zip_equal
+
 # What is clicked, and what shows once the page has answered.
 CLICKS = (
     ("open the diff", ".tabs a[href*=diff]", ".diff .selected"),
@@ -51,8 +53,8 @@ def click_through(page: Page, address: str) -> None:
         rounds.append(measured)
         page.goto(address)
         page.wait_for_selector(".help")
-    for (name, _, _), results in zip(CLICKS, zip(*rounds, strict=True), strict=True):
-        times, sizes = zip(*results, strict=True)
+    for (name, _, _), results in zip_equal(CLICKS, zip_equal(*rounds)):
+        times, sizes = zip_equal(*results)
         print(
             f"{name:<20} first {times[0]:5.0f} ms, median {statistics.median(times):5.0f} ms, "
             f"{max(sizes) / 1000:5.0f} kB",

@@ -20,6 +20,8 @@ from urllib.parse import urlsplit
 from playwright.async_api import async_playwright
 from synthesize import synthesize
 
+from tracediff.recorder.backports import zip_equal
+
 APPENDED_BYTES = 100
 
 
@@ -55,7 +57,7 @@ async def measure(address: str, traces: list[bytes], seconds: int) -> None:
         started = time.monotonic()
         followers = [
             asyncio.create_task(follow(urlsplit(address).port, trace, own, arrived))
-            for trace, own in zip(traces, waits, strict=True)
+            for trace, own in zip_equal(traces, waits)
         ]
         while arrived[0] < len(traces) and not any(task.done() for task in followers):
             await asyncio.sleep(0.1)

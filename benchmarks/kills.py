@@ -19,6 +19,7 @@ from pathlib import Path
 
 import tracediff.recorder
 from tracediff.analyzer import load
+from tracediff.recorder.backports import zip_equal
 
 JOB = Path(__file__).parent.parent / "tests" / "jobs" / "forever.py"
 STARTED = re.compile(r"ExecuteAsync start for .*? instance(?:_key)? (\d+)\D")
@@ -68,7 +69,7 @@ def main(count: int = 50) -> None:
             kill_once(Path(folder), chance.uniform(0, 1.5), ("128", "0.25")[number % 2])
             for number in range(count)
         ]
-    started, compacted = map(sum, zip(*runs, strict=True))
+    started, compacted = map(sum, zip_equal(*runs))
     print(
         f"{count} kills, {compacted} of them after a compaction: every trace reads, and lacks none "
         f"of {started:,} started collectives but those it says it dropped"

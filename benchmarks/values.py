@@ -15,6 +15,8 @@ from typing import Any
 
 from recording import compare, run_recorded, unrecorded
 
+from tracediff.recorder.backports import zip_equal
+
 
 def dense(keras: Any, np: Any) -> tuple[Any, Any, int]:
     layers = [keras.layers.Dense(256, "relu") for _ in range(4)]
@@ -99,7 +101,7 @@ def growth() -> None:
 
     @tf.function
     def step() -> None:
-        for weight, gradient in zip(weights, strategy.run(replica), strict=True):
+        for weight, gradient in zip_equal(weights, strategy.run(replica)):
             weight.assign_sub(1e-6 * gradient)
 
     sizes = []

@@ -1,5 +1,7 @@
 """The entry point. Commands load only when used, so that a diff starts fast."""
 
+from __future__ import annotations
+
 import importlib
 import os
 import sys

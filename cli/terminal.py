@@ -1,5 +1,7 @@
 """What the commands share: loading with a progress bar, printing a report, and failing clearly."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import json
@@ -100,7 +102,7 @@ def _print(report: Report, output: Output) -> None:
 
 
 @contextlib.contextmanager
-def rich_console() -> Iterator["Console"]:
+def rich_console() -> Iterator[Console]:
     """Prints at the end, as Rich itself would exit with 1 on a closed pipe."""
     from rich.console import Console
 

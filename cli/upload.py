@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import contextlib
 import os
 import signal
@@ -60,7 +62,7 @@ def _complain(problem: str) -> None:
     terminal.say(f"Skipped {problem}")
 
 
-def _follow(uploader: "Uploader", paths: Sequence[str], interval: float) -> None:
+def _follow(uploader: Uploader, paths: Sequence[str], interval: float) -> None:
     from ..webapp.client import UploadError
 
     trouble, announced, next_check = "", False, 0.0

@@ -7,6 +7,8 @@ It reads one line of JSON, the arguments of `local_workers`, and stops the job a
 input or on SIGTERM. It writes JSON lines with the workers' pids and each change of status.
 """
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import json

@@ -1,5 +1,7 @@
 """The launcher's side of the keeper: a job's processes, from their start to their end."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
@@ -12,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..analyzer import InputError
+from ..recorder.backports import zip_equal
 from .workers import Task, tasks_of
 
 
@@ -50,7 +53,7 @@ class Processes:
         for message in map(json.loads, keeper.stdout or ()):
             self.pids = message.get("pids", self.pids)
             if "statuses" in message:
-                self.statuses = dict(zip(self.statuses, message["statuses"], strict=True))
+                self.statuses = dict(zip_equal(self.statuses, message["statuses"]))
             if "error" in message:
                 self._error = f"cannot start {program}: {message['error']}"
             self._changed.set()

@@ -1,5 +1,7 @@
 """Running a job with recording on, until it ends or there is reason to end it."""
 
+from __future__ import annotations
+
 import dataclasses
 import enum
 import math
@@ -9,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Optional
 
 import psutil
 
@@ -23,7 +26,7 @@ _POLL_SECONDS = 0.5
 _SETTLING_SECONDS = 3.0
 _MOST_EXITS_LISTED = 3
 
-Statuses = Mapping[Task, int | None]
+Statuses = Mapping[Task, Optional[int]]
 
 
 class Reason(enum.Enum):

@@ -1,5 +1,7 @@
 """Starting a job's workers on this machine, and making sure that they all stop."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os

@@ -1,5 +1,7 @@
 """Running a function once a module has been imported, without importing it."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec

@@ -1,5 +1,7 @@
 """The oldest releases that the recorder works with. pip enforces neither, so as to move nothing."""
 
+from __future__ import annotations
+
 import re
 import sys
 

@@ -8,15 +8,18 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from .stacks.interruptions import is_the_jobs, suppress_ours
 
 if TYPE_CHECKING:
+    from typing import ParamSpec
+
     from .format.cluster import Cluster
     from .writing.recording import Recording
 
-P = ParamSpec("P")
+    P = ParamSpec("P")
+
 R = TypeVar("R")
 
 directory = ""

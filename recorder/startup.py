@@ -4,6 +4,8 @@ Every child of the job runs this too, so it imports next to nothing. Protobuf in
 wait: scripts choose its implementation before they import TensorFlow.
 """
 
+from __future__ import annotations
+
 import atexit
 import os
 import sys
@@ -51,7 +53,7 @@ def _can_record() -> bool:
     return not fault
 
 
-def _open(cluster: "Cluster | None") -> "Recording":
+def _open(cluster: Cluster | None) -> Recording:
     from .process.opening import open_recording
 
     return open_recording(cluster)

@@ -1,5 +1,7 @@
 """Running a script, a command or a function on local workers, from a test."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import os

@@ -1,5 +1,7 @@
 """Packing a function and its arguments for another process, or saying what cannot go."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import importlib.machinery
@@ -14,6 +16,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+
+from ..recorder.backports import zip_equal
 
 _FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
 # Unpickling one of these would start TensorFlow's runtime, after which no strategy can be built.
@@ -172,7 +176,7 @@ def _parts(value: object) -> Iterator[tuple[str, object]]:
         attributes = getattr(value.__self__, "__dict__", {})
         yield from ((f"`self.{key}`", attribute) for key, attribute in attributes.items())
     elif isinstance(value, FunctionType):
-        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+        for name, cell in zip_equal(value.__code__.co_freevars, value.__closure__ or ()):
             with contextlib.suppress(ValueError):  # not assigned yet
                 yield f"`{name}`", cell.cell_contents
         for name in _names(value.__code__):

@@ -45,7 +45,7 @@ def imported(timelines, **queries):
             tables += [json.loads(cell.rstrip(b"\0")) for cell in cells if cell]
     assert len(tables) == len(timelines) * len(queries)
     starts = range(0, len(tables), len(queries))
-    return [dict(zip(queries, tables[start:], strict=False)) for start in starts]
+    return [dict(zip(queries, tables[start:])) for start in starts]
 
 
 def _package(name):

@@ -13,6 +13,7 @@ import psutil
 
 from tracediff.analyzer import load
 from tracediff.launcher.workers import local_workers
+from tracediff.recorder.backports import zip_equal
 
 JOBS = Path(__file__).parent / "jobs"
 TRACEDIFF = [sys.executable, "-m", "tracediff.cli"]
@@ -84,9 +85,7 @@ def started_kernels(log):
 def recorded_keys(*paths):
     tables = [trace.collectives for trace in load(*paths).traces]
     return collections.Counter(
-        pair
-        for t in tables
-        for pair in zip(t.group_key.tolist(), t.instance_key.tolist(), strict=True)
+        pair for t in tables for pair in zip_equal(t.group_key.tolist(), t.instance_key.tolist())
     )
 
 

@@ -1,5 +1,7 @@
 """The Dash app. One callback draws whatever the URL names."""
 
+from __future__ import annotations
+
 import hashlib
 import html as escaping
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """Sending traces to a dashboard. It only ever reads them, so it cannot disturb a job."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import re

@@ -4,6 +4,8 @@ Dash's own html components are built anew whenever a callback sends them, which 
 reader their focus, typing and zoom at each update of a live run.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 from dash.development.base_component import Component

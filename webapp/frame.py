@@ -1,5 +1,7 @@
 """What surrounds every view: the regions of a page, the bar on top, and a run's name and state."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,5 +1,7 @@
 """Who may talk to the dashboard. Traces hold source code, so not everyone."""
 
+from __future__ import annotations
+
 import hashlib
 import hmac
 import ipaddress

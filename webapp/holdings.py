@@ -1,5 +1,7 @@
 """The traces that a run holds. Whatever changes one holds its lock, and outdates the verdict."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import re

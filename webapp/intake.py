@@ -1,5 +1,7 @@
 """Taking uploaded files into a run. No name from an upload or an archive ever becomes a path."""
 
+from __future__ import annotations
+
 import errno
 import hashlib
 import os

@@ -1,5 +1,7 @@
 """Runs that are open in memory, shared by everyone who looks at them. It holds no selection."""
 
+from __future__ import annotations
+
 import contextlib
 import dataclasses
 import threading

@@ -1,5 +1,7 @@
 """Long lists, a page at a time. The page's number is the `page` field of the URL."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from typing import TypeVar

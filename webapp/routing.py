@@ -1,5 +1,7 @@
 """Which page a URL names, and when it should be drawn again."""
 
+from __future__ import annotations
+
 import hashlib
 from urllib.parse import parse_qsl
 

@@ -1,5 +1,7 @@
 """The page of a run's files: rename the run, add ranks, and remove a trace."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 
 from ..analyzer import wording

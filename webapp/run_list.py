@@ -1,5 +1,7 @@
 """The start page: drop files, find a run, or try a sample."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 
 from ..analyzer import Verdict, wording

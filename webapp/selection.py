@@ -1,5 +1,7 @@
 """What one person is looking at. It lives in their URL and nowhere else."""
 
+from __future__ import annotations
+
 import dataclasses
 import re
 from dataclasses import dataclass
@@ -33,7 +35,7 @@ class Selection:
     page: str = ""  # of a picture's ranks or variables
 
     @classmethod
-    def from_url(cls, run: str, query: str) -> "Selection":
+    def from_url(cls, run: str, query: str) -> Selection:
         known = {field.name for field in dataclasses.fields(cls)} - {"run"}
         given = {k: v[:200] for k, v in parse_qsl(query.lstrip("?")) if k in known}
         if given.get("view") not in (VIEWS if "other" in given else TABS):

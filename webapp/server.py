@@ -4,6 +4,8 @@ waitress stores a whole body before the application sees the request, and answer
 in plain text. Its parser and channel classes are the places that it leaves open to change that.
 """
 
+from __future__ import annotations
+
 import contextlib
 import json
 import logging

@@ -8,6 +8,8 @@
 Each file appears by rename, so a crash leaves the old one or the new one.
 """
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import dataclasses

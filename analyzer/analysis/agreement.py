@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from ...recorder.format.digests import mix
 from ..model.catalog import Array
 from ..model.collectives import UNFINISHED, Collective, Collectives, match
@@ -66,7 +67,7 @@ def measure(job: Job, culprits: Collection[int] = (), compared: Sequence[Peers] 
             disputed, votes = _votes(peers)
             blamed = np.array([lane.trace.rank in culprits for lane in peers.lanes])
             positions = match(disputed, idents)
-            for lane, is_odd in zip(peers.lanes, _odd_ones(votes, blamed), strict=True):
+            for lane, is_odd in zip_equal(peers.lanes, _odd_ones(votes, blamed)):
                 states[lane.trace][positions[is_odd]] = State.DIFFERS
     return Agreement(parts, states)
 
@@ -90,7 +91,7 @@ def _votes(peers: Peers) -> tuple[Array, list[Array]]:
     mismatched = np.array([mismatch.ident for mismatch in peers.mismatches], np.uint64)
     disputed = np.unique(np.concatenate([mismatched, *conflicts]))
     votes = []
-    for lane, conflicting in zip(peers.lanes, conflicts, strict=True):
+    for lane, conflicting in zip_equal(peers.lanes, conflicts):
         # Looking the few up among the many would sort every lane.
         held = lane.rows.ident[np.isin(lane.rows.ident, disputed)]
         vote = np.where(np.isin(disputed, held), _AS_REFERENCE, _NOT_YET)
@@ -128,5 +129,5 @@ def _odd_ones(votes: list[Array], blamed: Array) -> list[Array]:
     has_culprit = voted[np.unique(sort[blamed])].any(axis=0)
     return [
         voted[row] & np.where(is_tie, is_blamed | ~has_culprit, ~leads[row])
-        for row, is_blamed in zip(sort.tolist(), blamed.tolist(), strict=True)
+        for row, is_blamed in zip_equal(sort.tolist(), blamed.tolist())
     ]

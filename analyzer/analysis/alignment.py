@@ -1,11 +1,14 @@
 """Alignment by key: what TensorFlow paired, and the first pairs that should not have been."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from ...recorder.format.definitions import Frame, Label
 from ..model import meaning, stacks
 from ..model.catalog import Array, Origin
@@ -133,12 +136,12 @@ class Comparison:
                 self.second.rows[self.partner[row]].origin.stack,
             )
             parting = stacks.parting(*pair) or ()
-            return [stack[index] for stack, index in zip(pair, parting, strict=False)]
+            return [stack[index] for stack, index in zip(pair, parting)]
 
         start, at_conflict = conflict, parting_frames(conflict)
         while start - 1 in substituted:
             before = parting_frames(start - 1)
-            is_same_detour = any(a == b for a, b in zip(before, at_conflict, strict=False))
+            is_same_detour = any(a == b for a, b in zip(before, at_conflict))
             if not is_same_detour or before[0].source == before[1].source:
                 break
             start -= 1
@@ -238,7 +241,7 @@ def _firsts(pairs: Array, rows: Array) -> list[tuple[int, int]]:
     """Each distinct pair with its first row, in the order of the rows."""
     distinct, first = np.unique(pairs, return_index=True)
     order = np.argsort(first)
-    return list(zip(distinct[order].tolist(), rows[first[order]].tolist(), strict=True))
+    return list(zip_equal(distinct[order].tolist(), rows[first[order]].tolist()))
 
 
 def _epochs(lane: Lane, rows: Array) -> Array:

@@ -1,5 +1,7 @@
 """Which of Keras's callbacks a rank had, and was in, at some point."""
 
+from __future__ import annotations
+
 from ...recorder.format.definitions import Frame, Stack
 from ..model import stacks
 from ..model.setup import KerasLoop

@@ -1,5 +1,7 @@
 """Where the code that processes run differs: their own modules, arguments and packages."""
 
+from __future__ import annotations
+
 import enum
 import math
 import re
@@ -7,6 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from ...recorder.backports import zip_equal
 from ..model import stacks
 from ..model.setup import Argument, Code
 from ..model.trace import Trace
@@ -150,9 +153,7 @@ def _is_per_worker(
         return any(all(numbers[t] == [own[t]] for t in given) for own in numberings[:2])
     if len({len(values) for values in given.values()}) > 1:
         return False
-    columns = (
-        dict(zip(given, values, strict=True)) for values in zip(*given.values(), strict=True)
-    )
+    columns = (dict(zip_equal(given, values)) for values in zip_equal(*given.values()))
     return all(_names_the_worker(name, column, numberings) for column in columns)
 
 

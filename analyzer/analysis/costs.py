@@ -1,5 +1,7 @@
 """Where a run's bytes and waiting went, by rank and by call site."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 

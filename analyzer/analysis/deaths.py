@@ -1,5 +1,7 @@
 """Which ranks ended for a reason of their own, and which of those went first."""
 
+from __future__ import annotations
+
 import enum
 import math
 from dataclasses import dataclass

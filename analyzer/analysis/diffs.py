@@ -1,5 +1,7 @@
 """Two ranks side by side: as TensorFlow paired their collectives, or by what they mean."""
 
+from __future__ import annotations
+
 import dataclasses
 import difflib
 from collections.abc import Hashable, Iterator, Sequence
@@ -8,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from ...recorder.format.digests import mix
 from ..model import meaning
 from ..model.catalog import Array
@@ -87,7 +90,7 @@ def by_key(first: Trace, second: Trace, groups: Sequence[Group] = ()) -> Diff:
     shared = [np.flatnonzero(~np.isin(t.instances.group_key, apart)) for t in (first, second)]
     ours, theirs = (
         Lane(trace, trace.instances.take(rows) if apart else trace.instances)
-        for trace, rows in zip((first, second), shared, strict=True)
+        for trace, rows in zip_equal((first, second), shared)
     )
     a, b = ours.rows, theirs.rows
     comparison = Comparison(ours, theirs)
@@ -139,7 +142,7 @@ def by_meaning(paired: Diff, extra: Extra | None = None) -> Diff:
         )
         is_extra = extra is not None and len(parts) == 1
         parts.append((left, right, np.full(length, is_extra or not is_behind)))
-    left, right, differs = map(np.concatenate, zip(*parts, strict=True))
+    left, right, differs = map(np.concatenate, zip_equal(*parts))
     diff = dataclasses.replace(paired, left=left, right=right, differs=differs)
     contents = diff.either((_contents(a, ours), _contents(b, theirs)))
     differs[~diff.lone] = (contents[0] != contents[1])[~diff.lone]
@@ -155,7 +158,7 @@ def differing_members(ours: Sequence[str], theirs: Sequence[str]) -> list[int]:
     plain = [[meaning.plain_name(name) for name in names] for names in (ours, theirs)]
     a, b = (list(ours), list(theirs)) if plain[0] == plain[1] else plain
     if len(a) == len(b):
-        return [index for index, (x, y) in enumerate(zip(a, b, strict=True)) if x != y]
+        return [index for index, (x, y) in enumerate(zip_equal(a, b)) if x != y]
     edits = difflib.SequenceMatcher(None, a, b).get_opcodes()
     return [i for edit, start, stop, _, _ in edits if edit != "equal" for i in range(start, stop)]
 

@@ -1,5 +1,7 @@
 """How far apart the replicas of each variable are, from check to check."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections import defaultdict
@@ -9,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from ...recorder.format.definitions import Entry, Phase, Role
 from ..model.catalog import Array
 from ..model.trace import Trace
@@ -168,11 +171,10 @@ class Drift:
         seen: dict[tuple[int, str], list[tuple[Check, float, float]]] = defaultdict(list)
         for check in self.checks:
             owner = _owner(check.replicas[0])
-            found = zip(
+            found = zip_equal(
                 check.first.layout.entries,
                 check.gaps().tolist(),
                 check.first.norms.tolist(),
-                strict=True,
             )
             for entry, gap, norm in found:
                 if math.isfinite(gap + norm):
@@ -196,7 +198,7 @@ class Drift:
 
 
 def _track(entry: Entry, seen: Sequence[tuple[Check, float, float]]) -> Track:
-    checks, gaps, norms = (list(column) for column in zip(*seen, strict=True))
+    checks, gaps, norms = (list(column) for column in zip_equal(*seen))
     # One replica's weights may be all zero, and another's not.
     scale = np.maximum(np.maximum.accumulate(norms), gaps)
     distances = np.divide(gaps, scale, out=np.zeros(len(gaps)), where=scale > 0)

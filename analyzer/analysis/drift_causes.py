@@ -1,5 +1,7 @@
 """Why the replicas of a variable differ."""
 
+from __future__ import annotations
+
 import enum
 import math
 from collections.abc import Sequence

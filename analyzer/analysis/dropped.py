@@ -5,12 +5,15 @@ other lacks, and both then describe the same instances. Origins whose sums are e
 instances, and are judged as the full comparison judges a pair.
 """
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from ...recorder.format import digests
 from ...recorder.format.digests import Entries, mix
 from ..model.catalog import Array, Origin
@@ -197,7 +200,7 @@ def _difference(
     paired = np.flatnonzero(partner >= 0)
     wrong = [
         (int(a.first_seq[i]), i, j)
-        for i, j in zip(paired.tolist(), partner[paired].tolist(), strict=True)
+        for i, j in zip_equal(paired.tolist(), partner[paired].tolist())
         if a.tensor_sum[i] != b.tensor_sum[j] or not comparison.tolerates(a.site[i], b.site[j])
     ]
     rest = a.take(partner < 0), b.take(~np.isin(b.instance_sum, a.instance_sum))
@@ -223,7 +226,7 @@ def _unbalanced(comparison: Comparison, a: Entries, b: Entries) -> Entries:
     """
     family = np.arange(len(a.site) + len(b.site))
     signatures = comparison.first.rows.catalog.signatures
-    for i, j in zip(*np.nonzero(signatures[a.site][:, None] == signatures[b.site]), strict=True):
+    for i, j in zip_equal(*np.nonzero(signatures[a.site][:, None] == signatures[b.site])):
         joined = family[i], family[len(a.site) + j]
         if joined[0] != joined[1] and comparison.tolerates(a.site[i], b.site[j]):
             family[family == joined[1]] = joined[0]

@@ -1,5 +1,7 @@
 """Endings that are neither a death nor a plain exit: a hang on the way out, and a preemption."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 

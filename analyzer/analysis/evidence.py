@@ -1,5 +1,7 @@
 """What several diagnoses need to know, worked out once."""
 
+from __future__ import annotations
+
 import functools
 
 from ..model.job import Job

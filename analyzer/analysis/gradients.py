@@ -1,5 +1,7 @@
 """What the ranks sent: the first NaN or infinity that did harm, and ranks that send the same."""
 
+from __future__ import annotations
+
 import enum
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,6 +10,7 @@ from functools import reduce
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from ...recorder.format.definitions import Entry, Phase, Role, Stack
 from ..model import stacks
 from ..model.catalog import Array
@@ -100,7 +103,7 @@ def source_between(traces: Sequence[Trace], after: int, until: int) -> Source | 
 def unhealed_source(traces: Sequence[Trace]) -> Source | None:
     """Of values that were still not finite when the traces end."""
     latest = [{id(summary.layout): summary for summary in t.values.sent} for t in traces]
-    ailing = [t for t, own in zip(traces, latest, strict=True) if not _are_finite(own.values())]
+    ailing = [t for t, own in zip_equal(traces, latest) if not _are_finite(own.values())]
     going = [spell for trace in ailing for spell in _spells(trace) if spell.over == _NEVER]
     # A metric may have been NaN all along, and have done no harm.
     going = [spell for spell in going if spell.entry.role == Role.GRADIENT] or going

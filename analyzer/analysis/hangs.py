@@ -1,5 +1,7 @@
 """Whether a wait became a hang, since when, and where the other ranks were."""
 
+from __future__ import annotations
+
 from ...recorder.format import wire
 from ...recorder.format.definitions import Stack
 from ..model.trace import Trace

@@ -1,5 +1,7 @@
 """Keys that a later strategy in one process used again, for something else."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Shuffles that put the workers' copies of a dataset in different orders before it is sharded."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

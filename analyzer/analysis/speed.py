@@ -1,5 +1,7 @@
 """All that is known of a job's speed. Each part is worked out when it is first asked for."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass

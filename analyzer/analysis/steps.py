@@ -1,5 +1,7 @@
 """Which training step a collective belongs to."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The ranks that keep others waiting, and when."""
 
+from __future__ import annotations
+
 import enum
 import math
 from collections.abc import Iterator

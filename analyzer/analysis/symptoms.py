@@ -1,5 +1,7 @@
 """Telling a rank's own error from the ones that another rank's trouble caused on it."""
 
+from __future__ import annotations
+
 import dataclasses
 
 from ..model.collectives import Collective

@@ -3,6 +3,8 @@
 Nothing lines their clocks up, so times here are each host's own.
 """
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 

@@ -1,10 +1,13 @@
 """Every rank's collectives on one time axis, at any scale."""
 
+from __future__ import annotations
+
 import functools
 from dataclasses import dataclass
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from ..model.catalog import Array
 from ..model.collectives import UNFINISHED, Collective, match
 from ..model.trace import Trace
@@ -84,7 +87,7 @@ class Timeline:
         firsts = np.union1d(0, firsts[firsts < len(done)])
         busy = np.add.reduceat(without_overlap(begins, times.took_us[done]), firsts)
         waiting = np.minimum(np.add.reduceat(without_overlap(begins, waits), firsts), busy)
-        bounds = zip(firsts.tolist(), [*firsts[1:].tolist(), len(done)], strict=True)
+        bounds = zip_equal(firsts.tolist(), [*firsts[1:].tolist(), len(done)])
         return [
             Stretch(
                 trace.instances[int(done[a + waits[a:b].argmax()])],

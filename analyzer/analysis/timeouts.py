@@ -1,5 +1,7 @@
 """The collective that TensorFlow's own timeout ended, and who was late for it."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 from ...recorder.format.definitions import Stack

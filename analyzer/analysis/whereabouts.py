@@ -4,9 +4,11 @@ import collections
 import enum
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Optional
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from ...recorder.format.definitions import Stack
 from ..model import stacks
 from ..model.catalog import Array, Origin
@@ -20,7 +22,7 @@ _MOST_COMPARED = 5
 _MOST_LINES = 3
 _LEAST_SAMPLED = 0.5  # of the period
 
-Key = tuple[tuple[str, int] | None, bool]
+Key = tuple[Optional[tuple[str, int]], bool]
 
 
 class Phase(str, enum.Enum):
@@ -139,7 +141,7 @@ def _profile(
     for samples in trace.samples:
         span_us = 1000 * sum(samples.milliseconds)
         overlap = min(samples.time_us, stop) - max(samples.time_us - span_us, start)
-        found = zip(samples.stacks, samples.in_graph, samples.milliseconds, strict=True)
+        found = zip_equal(samples.stacks, samples.in_graph, samples.milliseconds)
         for stack, in_graph, milliseconds in found if overlap > 0 else ():
             by_stack[stack, in_graph] += 1000 * milliseconds * overlap / span_us
     times: dict[Key, float] = {}

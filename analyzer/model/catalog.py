@@ -1,5 +1,7 @@
 """One copy of each definition for all ranks, so that ranks compare as arrays of numbers."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Hashable
 from dataclasses import dataclass

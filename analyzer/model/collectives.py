@@ -1,5 +1,7 @@
 """One rank's collectives, as columns in program order."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from dataclasses import dataclass
@@ -72,7 +74,7 @@ class Collectives:
         start = int(self.dims_start[index])
         return tuple(self.dims[start : start + int(self.ndim[index])].tolist())
 
-    def take(self, rows: Array | slice) -> "Collectives":
+    def take(self, rows: Array | slice) -> Collectives:
         return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
 
     def find(self, ident: int) -> int | None:
@@ -101,14 +103,14 @@ class Collectives:
             sizes[rows] *= self.dims[self.dims_start[rows] + axis]
         return sizes
 
-    def shared(self) -> "Collectives":
+    def shared(self) -> Collectives:
         share = self.catalog.share_array
         alike: dict[str, Any] = {
             name: share(getattr(self, name)) for name in ("dims", *_COLUMNS[:-3])
         }
         return dataclasses.replace(self, **alike)
 
-    def one_per_instance(self) -> "Collectives":
+    def one_per_instance(self) -> Collectives:
         """Fold the local devices. An instance is finished once all of them have finished it."""
         devices = self.catalog.devices[self.origin]
         if not len(self) or (devices == devices[0]).all():

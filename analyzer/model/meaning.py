@@ -1,9 +1,11 @@
 """What makes two collectives the same thing, whatever keys TensorFlow gave them."""
 
-import itertools
+from __future__ import annotations
+
 import re
 from collections.abc import Hashable, Iterable
 
+from ...recorder.backports import pairwise
 from ...recorder.format.definitions import Label, Member, Site
 
 _SUFFIX = re.compile(r"_(\d{1,9})(?=/|$|_)")
@@ -53,7 +55,7 @@ def first_crossed_rename(renames: Iterable[tuple[int, str, str]]) -> int | None:
     crossed = []
     for family in families.values():
         family.sort()
-        for (a1, b1, first), (a2, b2, second) in itertools.pairwise(family):
+        for (a1, b1, first), (a2, b2, second) in pairwise(family):
             # Counters shift numbers. Only another order makes a name turn up in two positions.
             if a1 < a2 and b1 > b2 and (a1 == b2 or a2 == b1 or _same_names(family)):
                 crossed += [p for a, b, p in family if a != b] or [first, second]

@@ -1,5 +1,7 @@
 """How one process was set up: its code, its input pipelines and its Keras callbacks."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple

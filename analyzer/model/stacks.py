@@ -1,5 +1,7 @@
 """Comparing stacks across ranks, and finding the user's own lines in them."""
 
+from __future__ import annotations
+
 from ...recorder.format.definitions import Frame, Owner, Stack
 
 Place = tuple[tuple[str, str, int, str], ...]
@@ -40,7 +42,7 @@ def place_of(stack: Stack) -> Place:
 
 def parting(first: Stack, second: Stack) -> tuple[int, int] | None:
     """The index, in each stack, of the outermost frame at which they differ."""
-    for depth, (a, b) in enumerate(zip(place_of(first), place_of(second), strict=False)):
+    for depth, (a, b) in enumerate(zip(place_of(first), place_of(second))):
         if a != b:
             return launcher_depth(first) + depth, launcher_depth(second) + depth
     return None

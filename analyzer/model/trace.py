@@ -1,5 +1,7 @@
 """What one process's trace says."""
 
+from __future__ import annotations
+
 import enum
 import functools
 from collections.abc import Mapping

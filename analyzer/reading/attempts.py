@@ -4,6 +4,8 @@ Clocks differ between hosts, so a rank's own restart is the main evidence. The a
 off the end, one after another.
 """
 
+from __future__ import annotations
+
 import collections
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """From a file's begin, end and call records to Collectives."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Reading a job's files again and again while it writes them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 

@@ -1,11 +1,14 @@
 """From paths to a Job, once or again and again as a job writes."""
 
+from __future__ import annotations
+
 import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
+from ...recorder.backports import zip_equal
 from .. import wording
 from ..exceptions import EmptyTrace, InputError, NotATrace, NoTraces, OverLimit
 from ..model import stacks
@@ -128,7 +131,7 @@ class Loader:
         all_named = all(file.named and len(content.traces) < 2 for file, content in contents)
         held = {
             path: [trace for file in files for trace in self._contents[file.name].traces]
-            for path, files in zip(self._paths, by_path, strict=True)
+            for path, files in zip_equal(self._paths, by_path)
         }
         job = self._selection.choose(traces, held, all_named)
         notes = [f"Skipped {problem}" for problem in problems[:5]]

@@ -1,5 +1,7 @@
 """The lines of a log, without what launchers, terminals and log stores put around them."""
 
+from __future__ import annotations
+
 import codecs
 import functools
 import io

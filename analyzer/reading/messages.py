@@ -1,5 +1,7 @@
 """Joining a log's lines into messages, apart for each worker that writes to it."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

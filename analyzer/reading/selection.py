@@ -1,11 +1,14 @@
 """From all the traces that were found to the attempts among them, and the one to report on."""
 
+from __future__ import annotations
+
 import bisect
 import collections
 import dataclasses
 import shlex
 from collections.abc import Mapping, Sequence
 
+from ...recorder.backports import zip_equal
 from .. import wording
 from ..exceptions import InputError, NoSuchAttempt
 from ..model import stacks
@@ -102,7 +105,7 @@ def _refuse_a_guess(every: list[Job], job_numbers: list[int], all_named: bool) -
     latest, span = every[-1], jobs.span_of(every[-1].traces)
     beside = [
         number
-        for number, (job, job_number) in enumerate(zip(every, job_numbers, strict=True), 1)
+        for number, (job, job_number) in enumerate(zip_equal(every, job_numbers), 1)
         if job_number != job_numbers[-1] and jobs.overlap(jobs.span_of(job.traces), span)
     ]
     if beside:

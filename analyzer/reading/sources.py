@@ -1,5 +1,7 @@
 """Finding the files that may be traces: in folders, archives and object stores."""
 
+from __future__ import annotations
+
 import functools
 import gzip
 import io

@@ -1,10 +1,13 @@
 """Copies of a job's traces that can be shown to anyone."""
 
+from __future__ import annotations
+
 import collections
 import zipfile
 from collections.abc import Iterator, Sequence
 from typing import IO
 
+from ...recorder.backports import zip_equal
 from ..analysis import code
 from ..exceptions import InputError
 from ..model.job import Job, SeveralJobs
@@ -37,7 +40,7 @@ def write(paths: Sequence[str], jobs: Sequence[Job], output: IO[bytes], hides_na
     messages = Messages(pseudonyms, (error for trace in everything for error in trace.errors))
     packages = frozenset(p for t in everything if t.setup.code for p in t.setup.code.packages)
     wanted: dict[str, tuple[Trace, Shared]] = {}
-    for job, traces in zip(jobs, by_job, strict=True):
+    for job, traces in zip_equal(jobs, by_job):
         flags = frozenset(
             d.name for d in code.differences(job.traces) if d.what == code.What.ARGUMENT
         )
@@ -66,7 +69,7 @@ def gist(report: Report) -> object:
 
 
 def changed_reports(before: Sequence[Job], after: Sequence[Job]) -> list[tuple[Report, Report]]:
-    pairs = zip(map(diagnose, before[::-1]), map(diagnose, after[::-1]), strict=False)
+    pairs = zip(map(diagnose, before[::-1]), map(diagnose, after[::-1]))
     return [(old, new) for old, new in pairs if gist(old) != gist(new)]
 
 

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ...recorder import trace_pb2
+from ...recorder.backports import zip_equal
 from ...recorder.format.definitions import SIGNED_SUMS
 from ..model.catalog import Array
 
@@ -48,7 +49,7 @@ class Values:
     ) -> Array:
         """The differences from the reference, as shares of the largest norm that it has had."""
         if moment not in self._references:
-            for key, norm in zip(keys, np.nan_to_num(norms, posinf=0).tolist(), strict=True):
+            for key, norm in zip_equal(keys, np.nan_to_num(norms, posinf=0).tolist()):
                 self._largest_norms[key] = max(self._largest_norms.get(key, 0), norm)
             self._references[moment] = sums.copy(), np.array([self._largest_norms[k] for k in keys])
         reference, scales = self._references[moment]

@@ -1,10 +1,13 @@
 """A finding's sides for a terminal: in columns where they fit, and else one above the other."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterable, Sequence
 
 from rich.text import Text
 
+from ...recorder.backports import zip_equal
 from ...recorder.format.definitions import Frame
 from .. import wording
 from ..model import stacks
@@ -97,7 +100,7 @@ class _Layout:
         if self.key is not None:
             lines.append(Text(f"> instance {self.key}", "bold"))
         sides: list[Text] = []
-        for name, side, shown in zip(self.names, self.sides, self.own, strict=True):
+        for name, side, shown in zip_equal(self.names, self.sides, self.own):
             body = self._heading(side, room, may_join=True) + _frames(shown, room)
             if len(name) > _LONGEST_NAME_IN_MARGIN or not body:
                 sides += _beside(Text(), 2, wrap(name, self.width - 2))
@@ -136,8 +139,7 @@ class _Layout:
 def _beside(margin: Text, gutter: int, lines: Sequence[Text]) -> list[Text]:
     margins = itertools.chain([margin], itertools.repeat(Text()))
     return [
-        Text.assemble(left, " " * (gutter - len(left)), line)
-        for left, line in zip(margins, lines, strict=False)
+        Text.assemble(left, " " * (gutter - len(left)), line) for left, line in zip(margins, lines)
     ]
 
 
@@ -182,7 +184,7 @@ def _shown_frames(side: Side, most: int | None) -> _Shown:
 def _split_frames(shown: list[_Shown]) -> tuple[_Shown, list[_Shown]]:
     """The outer frames that all sides share, and each side's own."""
     depth = 0
-    for frames in zip(*shown, strict=False) if len(shown) > 1 else ():
+    for frames in zip(*shown) if len(shown) > 1 else ():
         if len({stacks.frame_key(frame) for frame, _ in frames}) > 1:
             break
         depth += 1

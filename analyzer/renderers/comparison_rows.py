@@ -1,5 +1,7 @@
 """The cells of a comparison, which the terminal and the page share."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple

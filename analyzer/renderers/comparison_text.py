@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
+from ...recorder.backports import zip_equal
 from .. import wording
 from ..comparison import Comparison
 from ..wording import printable
@@ -63,7 +64,7 @@ def _aligned(rows: Sequence[Row], width: int, verbose: bool) -> Iterator[Text]:
     longest = 1000 if verbose else max(width * 2 // 3, 20)
     subjects = [_text(wording.shorten(row.subject, longest), "cyan") for row in rows]
     column = max((s.cell_len for s in subjects if s.cell_len <= width // 2), default=0)
-    for row, subject in zip(rows, subjects, strict=True):
+    for row, subject in zip_equal(rows, subjects):
         line = subject + " " * max(column - subject.cell_len, 0)
         line = Text.assemble(line)
         if row.good or row.bad:

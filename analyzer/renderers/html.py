@@ -1,5 +1,7 @@
 """The report as a page: for `--html`, for notebooks and for the dashboard."""
 
+from __future__ import annotations
+
 import html
 import importlib.resources
 import itertools

@@ -3,6 +3,8 @@
 A string in it is always text, so nothing from a trace can become markup.
 """
 
+from __future__ import annotations
+
 import html
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,7 +20,7 @@ class Element:
     tag: str
     classes: str
     attributes: tuple[tuple[str, str], ...]
-    children: tuple[Union["Element", str], ...]
+    children: tuple[Element | str, ...]
 
 
 def el(selector: str, *children: Child, **attributes: str | None) -> Element:

@@ -1,5 +1,7 @@
 """A timeline in Chrome's trace event format, which Perfetto opens."""
 
+from __future__ import annotations
+
 import itertools
 import json
 import math
@@ -8,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from .. import wording
 from ..analysis.clocks import Clocks
 from ..model.catalog import Array
@@ -90,7 +93,7 @@ def _step_times(trace: Trace) -> Array:
 def _counters(trace: Trace, times: Array) -> Iterator[Event]:
     was_finite = True
     columns = trace.values.steps, trace.values.gradient_norms, times
-    for step, norm, time_us in zip(*(column.tolist() for column in columns), strict=True):
+    for step, norm, time_us in zip_equal(*(column.tolist() for column in columns)):
         yield {"ph": "C", "name": "training", "ts": time_us, "args": {"step": step}}
         if math.isfinite(norm):
             yield {"ph": "C", "name": "gradient", "ts": time_us, "args": {"norm": norm}}

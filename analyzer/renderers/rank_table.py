@@ -1,5 +1,7 @@
 """The table of ranks, with what is unusual in each column marked."""
 
+from __future__ import annotations
+
 import collections
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass

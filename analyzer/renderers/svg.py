@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from ...recorder.backports import zip_equal
 from ..report import Plot
 from . import axes
 from .markup import Element, el
@@ -50,7 +51,7 @@ def _shapes(plot: Plot) -> Iterator[Element]:
     yield _text("step", (_LEFT + _RIGHT) / 2, _HEIGHT - 3, "middle")
     for number, series in enumerate(plot.series):
         colour, dashes = axes.stroke(number, series)
-        points = [f"{x(s)} {y(v)}" for s, v in zip(series.steps, series.values, strict=True)]
+        points = [f"{x(s)} {y(v)}" for s, v in zip_equal(series.steps, series.values)]
         if points:
             line = "M" + "L".join(points)
             yield el("path.series", d=line, stroke=colour, stroke_dasharray=dashes or None)

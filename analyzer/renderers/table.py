@@ -6,6 +6,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from .. import wording
 from ..model import stacks
 from ..model.catalog import Origin
@@ -27,8 +28,8 @@ def rows(trace: Trace) -> Iterator[dict[str, Any]]:
     for start in range(0, len(trace.collectives), _BATCH):
         columns = _columns(trace, slice(start, start + _BATCH))
         lists = [columns[name].tolist() for name in COLUMNS]
-        for values in zip(*lists, strict=True):
-            row = dict(zip(COLUMNS, values, strict=True))
+        for values in zip_equal(*lists):
+            row = dict(zip_equal(COLUMNS, values))
             yield row | ({"duration_us": None} if row["duration_us"] == UNFINISHED else {})
 
 

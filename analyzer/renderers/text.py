@@ -1,5 +1,7 @@
 """The report for a terminal: one screen, shaped like a compiler error."""
 
+from __future__ import annotations
+
 import io
 from collections.abc import Sequence
 
@@ -7,6 +9,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
+from ...recorder.backports import zip_equal
 from .. import wording
 from ..report import Finding, Report, Verdict
 from ..wording import printable
@@ -124,13 +127,13 @@ def _ranks(report: Report, width: int) -> list[Text]:
     for rank in report.ranks:
         cells = rank.rank, rank.host, rank.state, f"{rank.collectives:,}", rank.probe, rank.file
         rows.append([printable("" if cell is None else str(cell)) for cell in cells])
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip_equal(*rows)]
     if sum(widths) + 2 * len(widths) - 1 <= width:
         table = (" " + "  ".join(map(set_cell_size, row, widths)) for row in rows)
         return [Text(line, "" if index else "bold") for index, line in enumerate(table)]
     lines: list[Text] = []
     for number, *rest in rows[1:]:
-        named = zip(rows[0][1:], rest, strict=True)
+        named = zip_equal(rows[0][1:], rest)
         facts = ", ".join(f"{name} {cell}" for name, cell in named if cell)
         lines += tagged(f"rank {number}", facts, "bold", width)
     return lines

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ...recorder.backports import zip_equal
 from ...recorder.format.definitions import SIGNED_SUMS, Phase, Role
 from ..model.trace import Trace
 from ..model.values import Summary
@@ -36,7 +37,7 @@ def rows(trace: Trace) -> Iterator[dict[str, Any]]:
             "norm": norm,
             "finite": math.isfinite(norm),
         }
-        for step, norm in zip(values.steps.tolist(), values.gradient_norms.tolist(), strict=True)
+        for step, norm in zip_equal(values.steps.tolist(), values.gradient_norms.tolist())
     )
     sent, weights = (
         (blank | row for summary in summaries for row in _rows(summary))
@@ -59,7 +60,7 @@ def to_dataframe(traces: Sequence[Trace]) -> "pandas.DataFrame":
 
 def _rows(summary: Summary) -> Iterator[dict[str, Any]]:
     layout, sums = summary.layout, summary.sums.tolist()
-    numbers = zip(layout.entries, summary.norms.tolist(), summary.finite.tolist(), strict=True)
+    numbers = zip_equal(layout.entries, summary.norms.tolist(), summary.finite.tolist())
     for index, (entry, norm, is_finite) in enumerate(numbers):
         yield {
             "step": summary.step,
@@ -70,5 +71,5 @@ def _rows(summary: Summary) -> Iterator[dict[str, Any]]:
             "part": summary.part if layout.parts > 1 else None,
             "norm": norm,
             "finite": is_finite,
-            **dict(zip(_SUMS, sums[index] if sums else (), strict=False)),
+            **dict(zip(_SUMS, sums[index] if sums else ())),
         }

@@ -1,5 +1,7 @@
 """Breaking text into lines for a terminal, and never inside a word or a size."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
 

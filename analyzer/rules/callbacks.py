@@ -1,5 +1,7 @@
 """Naming the Keras callback behind a finding, and who has it."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 

@@ -1,5 +1,7 @@
 """Findings where the processes do not form one cluster that can work."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 
 from ...recorder.format.cluster import Cluster

@@ -4,6 +4,8 @@ The job often dies at the fork, so what came next is seldom known. The loops and
 around each side's lines then decide: by where they stand, never by the names in them.
 """
 
+from __future__ import annotations
+
 import collections
 
 import numpy as np
@@ -195,7 +197,7 @@ def _reordered(a: Branch, b: Branch) -> int:
     """The length of a stretch that both ran, in two orders, and after which they were level."""
     balance: collections.Counter[int] = collections.Counter()
     ours, theirs = a.ahead[: detours.LOOKAHEAD].tolist(), b.ahead[: detours.LOOKAHEAD].tolist()
-    for length, (x, y) in enumerate(zip(ours, theirs, strict=False), 1):
+    for length, (x, y) in enumerate(zip(ours, theirs), 1):
         for token, change in ((x, 1), (y, -1)):
             balance[token] += change
             if not balance[token]:

@@ -1,5 +1,7 @@
 """Of two sides at different lines, which one left the common path, and how that is known."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,5 +1,7 @@
 """Findings where the ranks ran different things."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from collections.abc import Iterator

@@ -1,7 +1,10 @@
 """Divergences in the stretch that the size cap dropped."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
+from ...recorder.backports import zip_equal
 from .. import wording
 from ..analysis.dropped import Difference, DroppedStretch, steps_between
 from ..analysis.evidence import Evidence
@@ -73,7 +76,7 @@ def _finding(stretch: DroppedStretch, is_out_of_step: bool) -> Finding:
         low, high = steps
         when = f" around step {low:,}" if low == high else f" between steps {low:,} and {high:,}"
     culprits = minority([side.ranks for side in sides], peers.groups[first.bucket[0]].unseen)
-    having = [side.ranks for side, line in zip(sides, first.lines, strict=True) if line]
+    having = [side.ranks for side, line in zip_equal(sides, first.lines) if line]
     after = "They are out of step from then on, so later mismatches only follow from this."
     return DIVERGED_WHILE_DROPPED.finding(
         f"ranks diverge{when}, in the stretch that the size cap dropped",

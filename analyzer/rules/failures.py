@@ -1,5 +1,7 @@
 """Findings where a rank raised or died, and no collective mismatched."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Iterator, Sequence
 

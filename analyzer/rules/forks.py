@@ -1,5 +1,7 @@
 """The ranks at an instance where they disagree, folded into branches."""
 
+from __future__ import annotations
+
 import functools
 from dataclasses import dataclass
 

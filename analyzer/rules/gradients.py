@@ -1,5 +1,7 @@
 """What the ranks sent: values that are not finite, and gradients that are all the same."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 
 from ...recorder.format.definitions import Role

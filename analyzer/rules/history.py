@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 
+from ...recorder.backports import zip_equal
 from .. import wording
 from ..analysis.deaths import has_crashed
 from ..model.job import Job
@@ -35,7 +36,7 @@ def reports_of(jobs: Sequence[Job], diagnose: Callable[[Job], Report]) -> list[R
 def listing(jobs: Sequence[Job], reports: Sequence[Report]) -> tuple[Attempt, ...]:
     return tuple(
         Attempt(number, job.started, report.verdict, report.summary)
-        for number, (job, report) in enumerate(zip(jobs, reports, strict=True), 1)
+        for number, (job, report) in enumerate(zip_equal(jobs, reports), 1)
     )
 
 
@@ -45,7 +46,7 @@ def earlier_attempt(jobs: Sequence[Job], reports: Sequence[Report]) -> Iterator[
         return
     faults = {
         number: fault
-        for number, (job, report) in enumerate(zip(jobs, reports[:-1], strict=False), 1)
+        for number, (job, report) in enumerate(zip(jobs, reports[:-1]), 1)
         if (fault := next((f for f in report.findings if _is_own_fault(f, job)), None))
     }
     if not faults:

@@ -1,5 +1,7 @@
 """A kind of finding. Each family of rules defines its own, beside the rules that find them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,7 +9,7 @@ from .. import wording
 from ..model.collectives import Collective
 from ..report import Agreed, Finding, Side, Verdict
 
-KINDS: dict[str, "Kind"] = {}
+KINDS: dict[str, Kind] = {}
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,7 @@
 """Ranks that run the same collectives on different weights."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,9 +1,12 @@
 """From a Job to its SpeedReport."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from .. import wording
 from ..analysis.costs import Cost
 from ..analysis.speed import Speed
@@ -33,9 +36,7 @@ def summarize(job: Job) -> SpeedReport:
             RankSpeed(
                 trace.rank, trace.process.host, int(cost.collectives), *_totals(cost), round(lost)
             )
-            for trace, cost, lost in zip(
-                job.traces, speed.costs.by_rank, speed.lost_us, strict=True
-            )
+            for trace, cost, lost in zip_equal(job.traces, speed.costs.by_rank, speed.lost_us)
         ),
         sites=tuple(_site(c.subject, c) for c in sites if isinstance(c.subject, Origin)),
         notes=(*job.notes, *map(wording.sentence, _notes(job))),

@@ -1,5 +1,7 @@
 """Findings where ranks wait for one that is alive and does not come."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 from ...recorder.format.definitions import Owner, Stack

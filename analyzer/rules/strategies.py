@@ -1,5 +1,7 @@
 """Findings where a strategy was never used, or was not the process's first."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 from ...recorder.format.cluster import MULTI_WORKER_STRATEGY

@@ -1,5 +1,7 @@
 """Findings about tasks that share no collective: evaluators, and jobs with parameter servers."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 
 from ...recorder.format.definitions import Stack

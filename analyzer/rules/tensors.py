@@ -1,9 +1,12 @@
 """Causes where the ranks are at the same line, and what they send differs."""
 
+from __future__ import annotations
+
 import collections
 
 import numpy as np
 
+from ...recorder.backports import zip_equal
 from ...recorder.format.definitions import Member
 from .. import wording
 from ..model import meaning
@@ -121,7 +124,7 @@ def different_packs(a: Branch, x: Collective, b: Branch, y: Collective) -> Cause
         collections.Counter(keys[0]) == collections.Counter(keys[1])
         or len(keys[0]) == len(keys[1]) == 1
     ):
-        at = next((i for i, (p, q) in enumerate(zip(*keys, strict=True)) if p != q), 0)
+        at = next((i for i, (p, q) in enumerate(zip_equal(*keys)) if p != q), 0)
         ours, theirs = _told_apart(a, x, b, y, at)
         return Cause(
             PACK_ORDER,
@@ -132,9 +135,9 @@ def different_packs(a: Branch, x: Collective, b: Branch, y: Collective) -> Cause
             variables=tuple(label.members[at].name for label in labels),
         )
     alone, variables = [], []
-    for branch, own, other, label in zip((a, b), keys, keys[::-1], labels, strict=True):
+    for branch, own, other, label in zip_equal((a, b), keys, keys[::-1], labels):
         surplus = collections.Counter(own) - collections.Counter(other)
-        members = tuple(m for key, m in zip(own, label.members, strict=True) if key in surplus)
+        members = tuple(m for key, m in zip_equal(own, label.members) if key in surplus)
         variables += [member.name for member in members]
         if only := wording.member_names(label._replace(members=members)):
             alone.append(f"only {branch.who} sent {wording.listing(only)}")
@@ -197,8 +200,8 @@ def _told_apart(a: Branch, x: Collective, b: Branch, y: Collective, at: int) -> 
     names = [wording.member_names(label)[at] for label in labels]
     if names[0] != names[1]:
         return names
-    births = (_birth(side, label.members[at]) for side, label in zip((a, b), labels, strict=True))
-    return [name + birth for name, birth in zip(names, births, strict=True)]
+    births = (_birth(side, label.members[at]) for side, label in zip_equal((a, b), labels))
+    return [name + birth for name, birth in zip_equal(names, births)]
 
 
 def _birth(branch: Branch, member: Member) -> str:

@@ -1,5 +1,7 @@
 """Causes where the ranks create different variables from the same line."""
 
+from __future__ import annotations
+
 from ..model import meaning
 from ..model.collectives import Collective
 from ..report import Verdict

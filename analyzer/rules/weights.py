@@ -1,5 +1,7 @@
 """Ranks whose collectives match, and whose weights do not."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 
 from ...recorder.format.definitions import Phase

@@ -1,5 +1,7 @@
 """Reading an error: whose it is, and what its message names."""
 
+from __future__ import annotations
+
 import functools
 import re
 from collections.abc import Iterator

@@ -1,5 +1,7 @@
 """What to do about each fault, in TensorFlow's and Keras's terms."""
 
+from __future__ import annotations
+
 from ..model.catalog import Origin
 from . import frames
 

@@ -1,5 +1,7 @@
 """The cluster as one process sees it, and the rank that follows from it."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple

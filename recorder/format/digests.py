@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..backports import zip_equal
+
 Array = NDArray[Any]
 
 UNKNOWN_CALLER = -1
@@ -38,7 +40,7 @@ class Entries(NamedTuple):
         return Entries(*(column[rows] for column in self))
 
     def plus(self, other: "Entries") -> "Entries":
-        return Entries(*map(np.concatenate, zip(self, other, strict=True)))
+        return Entries(*map(np.concatenate, zip_equal(self, other)))
 
     def merged(self, shift: int = 0) -> "Entries":
         """One entry for each site and caller in each bucket, made 2**shift times as wide."""

@@ -1,5 +1,7 @@
 """The bytes of a trace file that protobuf's classes do not write for us."""
 
+from __future__ import annotations
+
 import struct
 from typing import IO
 

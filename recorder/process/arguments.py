@@ -1,5 +1,7 @@
 """The command line, without its secrets: flags' names and numbers stay, other values are hashed."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import re

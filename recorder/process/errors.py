@@ -1,5 +1,7 @@
 """Recording exceptions, without keeping them or their frames alive."""
 
+from __future__ import annotations
+
 import collections
 import dataclasses
 import itertools
@@ -47,7 +49,7 @@ _recent: collections.deque[_Seen] = collections.deque(maxlen=_RECENT)
 def record(
     recording: Recording,
     error: BaseException,
-    fate: "trace_pb2.Error.Fate.ValueType",
+    fate: trace_pb2.Error.Fate.ValueType,
     callers: Iterable[FrameType] | None = None,
     in_collective: bool = False,
 ) -> bool:

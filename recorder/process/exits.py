@@ -1,5 +1,7 @@
 """Recording how the process ends."""
 
+from __future__ import annotations
+
 import functools
 import os
 import shlex

@@ -1,5 +1,7 @@
 """The background thread: heartbeats, stalls, code hashes, the size cap and late write errors."""
 
+from __future__ import annotations
+
 import os
 import threading
 import time
@@ -20,7 +22,7 @@ _MOST_THREADS = 64
 # A timeout may fire long before a stall is due, and the late rank's line is wanted then.
 _PAUSE_SECONDS = 1.5
 _SURVEY_SECONDS, _LAST_SURVEY_SECONDS = 0.05, 0.5
-_monitor: "_Monitor | None" = None
+_monitor: _Monitor | None = None
 
 
 def start(

@@ -1,5 +1,7 @@
 """Opening this process's trace, and starting what watches over it."""
 
+from __future__ import annotations
+
 import os
 import time
 

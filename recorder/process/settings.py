@@ -1,5 +1,7 @@
 """The environment variables that tune recording."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Callable

@@ -4,6 +4,8 @@ They tell a rank that left a loop early from one that took a detour inside it, w
 before its next collective could. Only the function that holds the line is parsed, where that works.
 """
 
+from __future__ import annotations
+
 import ast
 import contextlib
 import functools

@@ -1,5 +1,7 @@
 """Turning Python's frames into a stack that reads without the code."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import os
@@ -7,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from types import FrameType
 
+from ..backports import zip_equal
 from ..format.definitions import Frame, Owner, Stack
 from . import blocks
 from .sources import lines_of
@@ -58,7 +61,7 @@ def describe_briefly(positions: list[Position]) -> tuple[Stack, Stack]:
     shown = [position for position in positions if not classify(position[0])[2]]
     owners = [classify(file)[1] for file, _, _ in shown]
     ours = min(owners, default=Owner.FRAMEWORK)
-    own = [position for position, owner in zip(shown, owners, strict=True) if owner == ours]
+    own = [position for position, owner in zip_equal(shown, owners) if owner == ours]
     callee: Stack = ()
     if shown and owners[0] != ours:  # without its source, which may be a long file to read
         file, line, function = shown[0]

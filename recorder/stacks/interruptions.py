@@ -4,11 +4,14 @@ Python runs a signal handler on top of whatever frame is current, so what a hand
 enforce a time limit, surfaces in the recorder's code too. It must reach the job untouched.
 """
 
-import sys
+from __future__ import annotations
+
 from types import FrameType
 
+from ..backports import stdlib_module_names
+
 _CALLED_BY_US = frozenset(
-    ("tracediff", "tensorflow", "keras", "tf_keras", "numpy", "google", *sys.stdlib_module_names)
+    ("tracediff", "tensorflow", "keras", "tf_keras", "numpy", "google", *stdlib_module_names())
 )
 _TAKES_VARARGS = 0x04
 

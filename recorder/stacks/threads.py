@@ -8,6 +8,8 @@ A frame keeps the locals of all its callers alive. So none may be stored, and no
 up in its own locals: that cycle would hold the job's objects until the next collection.
 """
 
+from __future__ import annotations
+
 import gc
 import itertools
 import marshal
@@ -75,7 +77,6 @@ class Snapshots:
             results(gc.disable),
             apply(marshal.dumps, apply(list, positions), repeat(2)),  # equal stacks, equal bytes
             apply(operator.methodcaller("__call__"), results(self._undo.pop)),
-            strict=False,
         )
         self._snapshots = apply(operator.itemgetter(2), steps)
 

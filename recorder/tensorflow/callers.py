@@ -1,5 +1,7 @@
 """The stack that led to a collective, followed across the threads that tf.distribute uses."""
 
+from __future__ import annotations
+
 import itertools
 import os
 import sys

@@ -1,5 +1,7 @@
 """Recording where a dataset is sharded by element after a shuffle."""
 
+from __future__ import annotations
+
 import collections
 import numbers
 import threading
@@ -36,8 +38,8 @@ class _Sharding(NamedTuple):
 
 
 _latest = threading.local()  # the seed of the shuffle that this thread is making
-_shuffles: "weakref.WeakKeyDictionary[Any, _Shuffle]" = weakref.WeakKeyDictionary()
-_shards: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_shuffles: weakref.WeakKeyDictionary[Any, _Shuffle] = weakref.WeakKeyDictionary()
+_shards: weakref.WeakSet[Any] = weakref.WeakSet()
 _seen: set[object] = set()
 _unwritten: collections.deque[_Sharding] = collections.deque()
 

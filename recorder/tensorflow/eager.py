@@ -1,5 +1,7 @@
 """Eager collectives, caught where every Python wrapper and tf.raw_ops hands them to C++."""
 
+from __future__ import annotations
+
 import functools
 import sys
 import threading
@@ -12,6 +14,7 @@ from tensorflow.python.framework import dtypes, ops, tensor_shape
 from tensorflow.python.ops import gen_collective_ops
 
 from .. import session
+from ..backports import zip_equal
 from ..format.definitions import Site
 from ..stacks.interruptions import is_the_jobs, suppress_ours
 from ..writing.recording import Recording
@@ -139,8 +142,8 @@ def _begin(
         return None
     kind = kinds.KINDS[op]
     first_name = next(i for i, item in enumerate(attributes) if isinstance(item, str))
-    given = dict(zip(attributes[first_name::2], attributes[first_name + 1 :: 2], strict=True))
-    given.update(zip(kind.inputs, inputs, strict=False))
+    given = dict(zip_equal(attributes[first_name::2], attributes[first_name + 1 :: 2]))
+    given.update(zip(kind.inputs, inputs))
     if isinstance(given.get("input"), (int, np.integer)):
         given["input"] = ops.convert_to_tensor(given["input"])
     # An op goes where its ordering token lives.

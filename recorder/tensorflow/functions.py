@@ -1,5 +1,7 @@
 """Running an instrumented copy in place of each function that holds a collective."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import os
@@ -30,7 +32,7 @@ class _Copy:
     slot: int  # tells its probes which call they run for
     registered: list[str]
     added_outputs: list[Writer]
-    idle: "list[_Copy]"  # where it waits between calls
+    idle: list[_Copy]  # where it waits between calls
 
 
 class _Copies:

@@ -1,5 +1,7 @@
 """Making a copy of a function, and of the functions it calls, with probes added."""
 
+from __future__ import annotations
+
 import itertools
 from typing import Any, NamedTuple
 
@@ -154,7 +156,7 @@ def _add_probes(function: Any, node: Any, probe: Probe, device: str) -> str:
     beside = Nodes(function, prefix, node.device, "" if is_placed else node.name)
     nodes = beside if probes.is_native() else Nodes(function, prefix, probes.host_device(device))
     dtype = dtypes.as_dtype(node.attr["T"].type)
-    given = dict(zip(kinds.KINDS[node.op].inputs, node.input, strict=False))
+    given = dict(zip(kinds.KINDS[node.op].inputs, node.input))
     known = [node.attr[key].i for key in kinds.KEYS if key not in given]
     fed = [(given[key], dtypes.int32) for key in kinds.KEYS if key in given]
     sent, waits = [], controls(node.input)

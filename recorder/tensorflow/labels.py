@@ -7,6 +7,8 @@ Never ask an unknown object for an attribute, or for its truth: a distributed va
 reading itself, which may be a collective.
 """
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Mapping, Sequence
 from types import FrameType
@@ -96,7 +98,7 @@ def of_eager_collective() -> EagerProvenance:
     return EagerProvenance(path, *_label_and_reduction(_Scope(logical)))
 
 
-def _label_and_reduction(scope: "_Scope") -> tuple[Label, str]:
+def _label_and_reduction(scope: _Scope) -> tuple[Label, str]:
     label = None
     with suppress_ours(AttributeError, IndexError, KeyError, TypeError):
         label = _creation(scope) or _variable_access(scope) or _reduced_values(scope)
@@ -259,7 +261,7 @@ def _shape(tensor: Any) -> str:
 
 @session.guarded
 def _remember_gradients(gradients: Any, sources: Any) -> None:
-    for gradient, source in zip(nest.flatten(gradients), nest.flatten(sources), strict=False):
+    for gradient, source in zip(nest.flatten(gradients), nest.flatten(sources)):
         if not isinstance(gradient := _dense_part(gradient), tensor_lib.Tensor):
             continue
         if mirrored_variable(source) is not None:

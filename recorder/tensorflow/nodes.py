@@ -1,5 +1,7 @@
 """Adding nodes to the definition of a function."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

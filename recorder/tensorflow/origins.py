@@ -1,5 +1,7 @@
 """While a function is traced: note where its collectives come from, and leave its graph alone."""
 
+from __future__ import annotations
+
 import itertools
 import weakref
 from types import FrameType
@@ -15,7 +17,7 @@ from . import callers, kinds, labels
 from .kinds import Provenance
 from .patching import Function, private_view, wrap
 
-_by_graph: "weakref.WeakKeyDictionary[Any, dict[str, Provenance]]" = weakref.WeakKeyDictionary()
+_by_graph: weakref.WeakKeyDictionary[Any, dict[str, Provenance]] = weakref.WeakKeyDictionary()
 _by_function: dict[str, dict[str, Provenance]] = {}
 # A variable made inside tf.function has its broadcast copied into another graph.
 _by_broadcast_keys: dict[tuple[int, int], Provenance] = {}

@@ -1,5 +1,7 @@
 """Recording the tasks of a job with parameter servers. They run no collective."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from tensorflow.python.distribute import parameter_server_strategy_v2
@@ -43,7 +45,7 @@ def _start(
 
 
 def _served(*args: Any, **kwargs: Any) -> Cluster | None:
-    given = dict(zip(("server_or_cluster_def", "job_name", "task_index"), args, strict=False))
+    given = dict(zip(("server_or_cluster_def", "job_name", "task_index"), args))
     given |= kwargs
     with suppress_ours(Exception):  # TensorFlow is about to raise the same
         spec = given["server_or_cluster_def"]

@@ -1,5 +1,7 @@
 """Recording a strategy's construction, which blocks until every worker has joined."""
 
+from __future__ import annotations
+
 import os
 from typing import Any
 

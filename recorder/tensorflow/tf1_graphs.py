@@ -80,7 +80,7 @@ def _add_probes(op: Any) -> Any:
         _graphs[root] = _Graph()
         weakref.finalize(root, calls.free_slot, _graphs[root].slot)
     kind = kinds.KINDS[op.type]
-    given = dict(zip(kind.inputs, op.inputs, strict=False))
+    given = dict(zip(kind.inputs, op.inputs))
     dtype = op.get_attr("T")
     site = kinds.make_site(kind, dtype, _likely_device(op), op.get_attr, provenance)
     known = [op.get_attr(key) for key in kinds.KEYS if key not in given]

@@ -1,5 +1,7 @@
 """The size cap: keep a trace's start, its definitions, its latest stretch and a digest."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import os
@@ -86,7 +88,7 @@ class Compactor:
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
 
-    def _digest_up_to(self, old: BinaryIO, start: int, stop: int) -> "RunningDigest":
+    def _digest_up_to(self, old: BinaryIO, start: int, stop: int) -> RunningDigest:
         from .digesting import RunningDigest  # needs numpy, which TensorFlow has loaded by now
 
         most_entries = min(self._cap // _CAP_BYTES_FOR_AN_ENTRY, _MOST_ENTRIES)

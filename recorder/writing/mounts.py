@@ -1,5 +1,7 @@
 """Whether a path is on a local disk, told without touching a mount that may not answer."""
 
+from __future__ import annotations
+
 import os
 import re
 

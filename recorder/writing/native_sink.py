@@ -1,5 +1,7 @@
 """The C sink, through ctypes."""
 
+from __future__ import annotations
+
 import ctypes
 import faulthandler
 import functools

@@ -3,6 +3,8 @@
 It ends when its worker has, and speaks to it through links and files beside the spooled trace.
 """
 
+from __future__ import annotations
+
 import contextlib
 import fcntl
 import glob
@@ -53,7 +55,7 @@ def remove_if_abandoned(spool: str) -> bool:
     return is_abandoned
 
 
-def _serve(copy: "_Copy", spool: str, pid: int) -> None:
+def _serve(copy: _Copy, spool: str, pid: int) -> None:
     due, has_failed, is_alive = 0.0, False, True
     while is_alive:
         is_alive, is_hurried = _is_alive(pid), os.path.exists(spool + HURRY)

@@ -1,5 +1,7 @@
 """Creating a trace file, and knowing it again: a name or a descriptor may come to mean another."""
 
+from __future__ import annotations
+
 import errno
 import itertools
 import os

@@ -1,6 +1,5 @@
 import csv
 import io
-import itertools
 import json
 import re
 import subprocess
@@ -11,6 +10,7 @@ import pytest
 from builder import SAMPLES, cluster, line
 
 from tracediff.analyzer import load
+from tracediff.recorder.backports import pairwise
 from tracediff.recorder.format.definitions import Label, Member
 
 HOSTILE = "=cmd()\x1b]0;x\x07\x9b\u202e<img src=x onerror=alert(1)>[/bold]"
@@ -114,7 +114,7 @@ def test_the_timeline_has_a_process_for_each_rank_and_marks_the_finding(tracedif
     ]
     slices = sorted((e["pid"], e["tid"], e["ts"], e["dur"]) for e in events if e["ph"] == "X")
     assert len(slices) == 78 and all(ts >= 0 for _, _, ts, _ in slices)
-    assert all(a[:2] != b[:2] or a[2] + a[3] <= b[2] for a, b in itertools.pairwise(slices))
+    assert all(a[:2] != b[:2] or a[2] + a[3] <= b[2] for a, b in pairwise(slices))
 
 
 def test_the_python_api_gives_a_frame_and_a_report_that_renders():

@@ -38,7 +38,7 @@ def replica_step(rows):
         features = hidden(rows)
         loss = tf.reduce_sum((head(features) - rows[:, :1]) ** 2) / BATCH
     weights = hidden.trainable_variables + head.trainable_variables
-    optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+    optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
     return loss
 
 

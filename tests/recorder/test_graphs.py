@@ -65,7 +65,7 @@ def test_results_errors_tracebacks_and_exports_are_the_same(unrecorded, recorded
 def test_the_trace_holds_what_tensorflows_kernel_log_does(recorded):
     done, trace, _ = recorded
     started, held = started_kernels(done.stderr), recorded_keys(trace.name)
-    assert started.total() > 70
+    assert sum(started.values()) > 70
     assert set(started - held) == {(63, 2600)}  # in a dataset, which is marked
     assert set(held - started) <= {(50, 2700), (64, 2900)}  # refused before their kernels started
 

@@ -10,6 +10,7 @@ from builder import ROOT, cluster
 from real import wait_until
 
 from tracediff.analyzer.live import Follower
+from tracediff.recorder.backports import zip_equal
 from tracediff.recorder.format.cluster import Cluster
 from tracediff.webapp import intake, listing, store
 from tracediff.webapp.app import create_app
@@ -32,7 +33,7 @@ def test_a_store_from_the_first_release_opens_unchanged(tmp_path):
     folder = shutil.copytree(ROOT / "tests" / "store_v1", tmp_path / "data")
     client = create_app(store.Store(folder)).test_client()
     before = json.loads((folder / "listing.json").read_text())["runs"]
-    for then, now in zip(before, listed(client), strict=True):
+    for then, now in zip_equal(before, listed(client)):
         assert then.items() <= now.items()
     name = before[-1]["name"]
     report = client.get(f"/api/runs/{name}").json
@@ -116,7 +117,7 @@ def test_a_job_that_only_stops_is_not_running_but_one_that_appends_is(client, jo
     ranks = job.ranks(2)
     sent = [put(client, rank.path.read_bytes()).json["traces"][0] for rank in ranks]
     assert listed(client)[0]["state"] == "inconclusive"
-    for rank, held in zip(ranks, sent, strict=True):
+    for rank, held in zip_equal(ranks, sent):
         rank.steps(2)
         route = f"/api/runs/job/traces/{held['id']}?offset={held['bytes']}"
         client.patch(route, data=rank.path.read_bytes()[held["bytes"] :])

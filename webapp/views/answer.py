@@ -1,5 +1,7 @@
 """The page that a run opens on: the finding, the warnings, and the attempts."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from ...analyzer import Finding

@@ -1,5 +1,7 @@
 """The page of two ranks' collectives side by side."""
 
+from __future__ import annotations
+
 import dataclasses
 from dataclasses import dataclass
 

@@ -1,5 +1,7 @@
 """The diff's table, and the details of one row."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Sequence
 
@@ -11,6 +13,7 @@ from ...analyzer.model.collectives import Collective
 from ...analyzer.renderers.html import side_cards
 from ...analyzer.renderers.markup import Child, Element, el
 from ...analyzer.sides import differing_fields, side_of
+from ...recorder.backports import zip_equal
 from ...recorder.format.definitions import Site
 from ..selection import Selection
 from . import focus, folding
@@ -32,12 +35,12 @@ def table(diff: Diff, window: folding.Window, selection: Selection, anchor: int 
 
 def details(diff: Diff, row: int) -> Element:
     pair = _pair_at(diff, row)
-    sides = [side_of([t], c, _timing(c)) for t, c in zip(diff.traces, pair, strict=True) if c]
+    sides = [side_of([t], c, _timing(c)) for t, c in zip_equal(diff.traces, pair) if c]
     if pair[0] and pair[1] and diff.differs[row]:
         parting = stacks.parting(sides[0].stack, sides[1].stack) or (None, None)
         sides = [
             dataclasses.replace(side, parting=index, members=names)
-            for side, index, names in zip(sides, parting, _members(pair[0], pair[1]), strict=True)
+            for side, index, names in zip_equal(sides, parting, _members(pair[0], pair[1]))
         ]
     differs = differing_fields(sides) if diff.differs[row] else ()
     return el("section.inspector", side_cards(sides, differs), aria_label="Details")
@@ -55,7 +58,7 @@ def what(site: Site, shape: Sequence[int]) -> str:
 
 def _pair_at(diff: Diff, row: int) -> list[Collective | None]:
     indices = int(diff.left[row]), int(diff.right[row])
-    return [None if i == GAP else side[i] for side, i in zip(diff.sides, indices, strict=True)]
+    return [None if i == GAP else side[i] for side, i in zip_equal(diff.sides, indices)]
 
 
 def _row(diff: Diff, row: int, url: str, is_selected: bool) -> Element:
@@ -123,7 +126,7 @@ def _members(a: Collective, b: Collective) -> list[tuple[str, ...]]:
     return [
         tuple(
             name if ours.shape == theirs.shape else f"{name} [{ours.shape}]"
-            for name, ours, theirs in zip(names[0], own.members, other.members, strict=True)
+            for name, ours, theirs in zip_equal(names[0], own.members, other.members)
         )
         for own, other in (labels, labels[::-1])
     ]

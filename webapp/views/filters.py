@@ -12,6 +12,7 @@ from ...analyzer.model.catalog import Array, Origin
 from ...analyzer.model.collectives import UNFINISHED, Collectives, distinct
 from ...analyzer.model.trace import Trace
 from ...analyzer.renderers.markup import Element, el
+from ...recorder.backports import zip_equal
 from ...recorder.format.digests import mix
 from ..open_runs import Snapshot
 from ..selection import Selection, number
@@ -90,7 +91,7 @@ def _mentioning(rows: Collectives, text: str) -> Array:
     _, firsts, which = np.unique(sorts, return_index=True, return_inverse=True)
     by_origin: dict[int, bool] = {}
     found = []
-    for index, origin in zip(firsts.tolist(), rows.origin[firsts].tolist(), strict=True):
+    for index, origin in zip_equal(firsts.tolist(), rows.origin[firsts].tolist()):
         if origin not in by_origin:
             by_origin[origin] = any(map(pattern.search, _texts(rows.catalog.origins[origin])))
         what = diff_rows.what(rows.catalog.origins[origin].site, rows.shape(index))

@@ -1,5 +1,7 @@
 """What a selection points at in a run: a finding, two ranks and an instance."""
 
+from __future__ import annotations
+
 import re
 
 import numpy as np

@@ -1,12 +1,14 @@
 """Choosing the rows of a diff that are worth a line, and folding the rest."""
 
-import itertools
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...analyzer.analysis.diffs import Diff
 from ...analyzer.model.catalog import Array
+from ...recorder.backports import pairwise
 
 PAGE = 30
 _CONTEXT, _LEAD_IN, _SHORTEST_FOLD = 3, 8, 3
@@ -74,7 +76,7 @@ def window(
     bounds = np.append(begins, len(rows))[first : first + PAGE + 1].tolist()
     items: list[int | Fold] = [
         int(rows[a]) if visible[a] else _fold(rows[a:b], diff, patterns)
-        for a, b in itertools.pairwise(bounds)
+        for a, b in pairwise(bounds)
     ]
     earlier = int(rows[begins[max(first - PAGE, 0)]]) if first else None
     return Window(items, earlier, int(rows[bounds[-1]]) if bounds[-1] < len(rows) else None)

@@ -6,6 +6,7 @@ from ...analyzer import wording
 from ...analyzer.analysis import agreement
 from ...analyzer.analysis.costs import Cost
 from ...analyzer.renderers.markup import Element, el
+from ...recorder.backports import zip_equal
 from ..frame import Page
 from ..open_runs import Snapshot
 from ..selection import Selection
@@ -75,7 +76,7 @@ def _bars(entries: Sequence[Cost], measure: str, are_ranks: bool) -> Element:
             el("progress", value=str(value), max=largest, aria_hidden="true"),
             el("span", spell(value)),
         ]
-        for cost, value in zip(shown, values, strict=True)
+        for cost, value in zip_equal(shown, values)
     )
     return el(f"div.bars.{measure}", cells)
 

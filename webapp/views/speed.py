@@ -1,5 +1,7 @@
 """The page of speed: time lost by rank and step, and the slow ranks with their own lines."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +11,7 @@ from ...analyzer.analysis.speed import Speed
 from ...analyzer.renderers import axes, html
 from ...analyzer.renderers.markup import Element, el
 from ...analyzer.speed_report import SlowRank, SpeedReport
+from ...recorder.backports import zip_equal
 from ..frame import Page
 from ..open_runs import Snapshot
 from ..selection import Selection
@@ -91,20 +94,17 @@ def _loss_map(speed: Speed, step_us: int, leads_to: str) -> tuple[figures.Figure
     # One pause must not wash out a steady delay, nor noise look like trouble.
     typical = max((float(np.quantile(row, 0.9)) for row in lost_us), default=0)
     most_us = axes.round_step(max(typical, step_us / 4, 1000))
-    spans = zip(losses.first_steps.tolist(), losses.last_steps.tolist(), strict=True)
+    spans = zip_equal(losses.first_steps.tolist(), losses.last_steps.tolist())
     steps = [(a, f"step {a:,}" if a == b else f"steps {a:,} to {b:,}, each") for a, b in spans]
     labels = [wording.shorten(wording.ranks(ranks[i] for i in row), 24) for row in rows]
-    cells = [[(ranks[i], *step) for i, step in zip(row, steps, strict=True)] for row in worst]
+    cells = [[(ranks[i], *step) for i, step in zip_equal(row, steps)] for row in worst]
     heatmap = {
         "type": "heatmap",
         "x": (np.append(losses.first_steps, losses.last_steps[-1] + 1) - 0.5).tolist(),
         "z": lost_us.round().astype(int).tolist(),
         "text": [
-            [
-                f"rank {r}, {when}: {wording.duration(us)}"
-                for (r, _, when), us in zip(*row, strict=True)
-            ]
-            for row in zip(cells, lost_us.tolist(), strict=True)
+            [f"rank {r}, {when}: {wording.duration(us)}" for (r, _, when), us in zip_equal(*row)]
+            for row in zip_equal(cells, lost_us.tolist())
         ],
         "customdata": [[f"step={step}&rank={rank}" for rank, step, _ in row] for row in cells],
         "hovertemplate": "%{text}<extra></extra>",

@@ -1,5 +1,7 @@
 """The timeline's panel. The server draws only the span and the ranks that the URL names."""
 
+from __future__ import annotations
+
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence

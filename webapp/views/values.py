@@ -1,5 +1,7 @@
 """The page of values: how far apart the replicas are, and the norms of the gradients."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +15,7 @@ from ...analyzer.model.trace import Trace
 from ...analyzer.renderers import axes, html, svg
 from ...analyzer.renderers.markup import Element, el
 from ...analyzer.report import Plot, Side, Unit
+from ...recorder.backports import zip_equal
 from ..frame import Page
 from ..open_runs import Snapshot
 from ..selection import Selection, number
@@ -144,7 +147,7 @@ def _figure(
 ) -> figures.Figure:
     scale, (first, last) = axes.scale_of(plot), axes.steps_of(plot)
     data: list[dict[str, Any]] = []
-    for index, (series, link) in enumerate(zip(plot.series, links, strict=True)):
+    for index, (series, link) in enumerate(zip_equal(plot.series, links)):
         colour, dashes = axes.stroke(index, series)
         data.append(
             {

@@ -1,5 +1,7 @@
 """Small parts that several views share."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from ...analyzer.renderers.markup import Child, Element, el

@@ -1,10 +1,13 @@
 """The gradients of two runs: when they part, and how large they are."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ....recorder.backports import zip_equal
 from ....recorder.format.definitions import Role
 from ...model.catalog import Array
 from ...model.job import Job
@@ -126,7 +129,7 @@ def _members(trace: Trace, step: int) -> dict[str, float]:
     norms: dict[str, float] = {}
     for summary in trace.values.sent:
         if summary.step == step:
-            for entry, norm in zip(summary.layout.entries, summary.norms.tolist(), strict=True):
+            for entry, norm in zip_equal(summary.layout.entries, summary.norms.tolist()):
                 if entry.role == Role.GRADIENT:
                     norms[entry.key] = float(np.hypot(norms.get(entry.key, 0), norm))
     return norms

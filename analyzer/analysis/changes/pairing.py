@@ -1,5 +1,7 @@
 """Pairing the things of two runs by what they are, as keys, lines and suffixes all shift."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -39,7 +41,7 @@ def pair(
                 by_name = {i: named.pop(name(good[i])) for i in ours if name(good[i]) in named}
             used = set(by_name.values())
             rest = (i for i in ours if i not in by_name), (i for i in theirs if i not in used)
-            partners |= by_name | dict(zip(*rest, strict=False))
+            partners |= by_name | dict(zip(*rest))
     used = set(partners.values())
     return Paired(
         [(good[i], bad[partners[i]]) for i in sorted(partners)],

@@ -1,7 +1,10 @@
 """Two runs side by side. Each part is worked out when it is first asked for."""
 
+from __future__ import annotations
+
 import functools
 
+from ....recorder.backports import zip_equal
 from ...model import redacted
 from ...model.job import Job
 from ...model.setup import Draw
@@ -33,7 +36,7 @@ class Runs:
     def steps(self) -> tuple[int, int]:
         good, bad = (
             trace.values.last_step or len(timing.speed.pace.starts)
-            for trace, timing in zip((self.good, self.bad), self.timings, strict=True)
+            for trace, timing in zip_equal((self.good, self.bad), self.timings)
         )
         return good, bad
 

@@ -1,5 +1,7 @@
 """How two runs were started: their code, arguments, versions, settings and clusters."""
 
+from __future__ import annotations
+
 import collections
 import enum
 import re

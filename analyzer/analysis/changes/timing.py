@@ -1,5 +1,7 @@
 """Where the time of a step goes, so that two runs can be held against each other."""
 
+from __future__ import annotations
+
 import collections
 import functools
 from collections.abc import Hashable, Sequence
@@ -7,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....recorder.backports import zip_equal
 from ....recorder.format.definitions import Stack
 from ...model import stacks
 from ...model.catalog import Array
@@ -99,7 +102,7 @@ class Timing:
                 and samples.time_us <= ends[-1]
                 and samples is not trace.samples[0]
             ):
-                found = zip(samples.stacks, samples.in_graph, samples.milliseconds, strict=True)
+                found = zip_equal(samples.stacks, samples.in_graph, samples.milliseconds)
                 for stack, in_graph, milliseconds in found:
                     key = stacks.own_line(stack), in_graph
                     times[key] += milliseconds
@@ -127,7 +130,7 @@ def is_slower(slow: Timing, quick: Timing) -> bool:
 def slower_lines(slow: Timing, quick: Timing) -> list[LineChange]:
     """Lines outside any graph, each on the rank where it grew most. The greatest growth first."""
     theirs = {trace.rank: trace for trace in quick.speed.traces}
-    late = sorted(zip(slow.speed.lost_us, slow.speed.traces, strict=True), key=lambda p: -p[0])
+    late = sorted(zip_equal(slow.speed.lost_us, slow.speed.traces), key=lambda p: -p[0])
     found: dict[Hashable, LineChange] = {}
     for _, trace in late[:_MOST_RANKS]:
         before = quick.lines(theirs.get(trace.rank, quick.speed.traces[0]))

@@ -1,5 +1,7 @@
 """What a usual step sends, by call site."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from dataclasses import dataclass
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from ....recorder.backports import zip_equal
 from ....recorder.format.definitions import Entry, Role
 from ...model.meaning import plain_name
 from ...model.trace import Trace
@@ -42,7 +43,7 @@ def variables_of(trace: Trace) -> list[Variable]:
         if id(summary.layout) in seen:
             continue
         seen.add(id(summary.layout))
-        for entry, sums in zip(summary.layout.entries, summary.sums, strict=True):
+        for entry, sums in zip_equal(summary.layout.entries, summary.sums):
             entries[entry.key] = entry
             if summary.step == 0 and sums.any():
                 starts.setdefault(entry.key, tuple(f"{value:.3g}" for value in sums.tolist()))

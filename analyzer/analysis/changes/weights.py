@@ -1,11 +1,14 @@
 """When the weights of two runs part. The measure and the tolerance are those for replicas."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ....recorder.backports import zip_equal
 from ....recorder.format.definitions import Layout, Phase
 from ...model.catalog import Array
 from ...model.trace import Trace
@@ -34,7 +37,7 @@ class Pair:
     def values_at(self, check: Check) -> tuple[float, float]:
         """Of a scalar, whose summary gives its value."""
         keys = self.good.entry.key, self.bad.entry.key
-        good, bad = (_scalar(r.summary, key) for r, key in zip(check.replicas, keys, strict=True))
+        good, bad = (_scalar(r.summary, key) for r, key in zip_equal(check.replicas, keys))
         return good, bad
 
 
@@ -81,7 +84,7 @@ def follow(good: Trace, bad: Trace, pairs: Sequence[tuple[Variable, Variable]]) 
             ]
             found = _common(our_looks, their_looks) if shared else ()
             if checks := [Check((Replica(good, a), Replica(bad, b))) for a, b in found]:
-                numbers, *columns = (list(column) for column in zip(*shared, strict=True))
+                numbers, *columns = (list(column) for column in zip_equal(*shared))
                 gaps, norms = _measure(checks, columns)
                 for column, number in enumerate(numbers):
                     seen[number].append((checks, gaps[:, column], norms[:, column]))

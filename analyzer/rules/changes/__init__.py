@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ....recorder.backports import zip_equal
 from ... import wording
 from ...analysis.changes.runs import Runs
 from ...comparison import Change, Comparison, RunSummary, Topic
@@ -87,7 +88,7 @@ def _compared(runs: Runs) -> Iterator[str]:
 
 def _notes(runs: Runs, compared: Sequence[str]) -> Iterator[str]:
     def lacking(has: Sequence[object]) -> str:
-        roles = [role for role, found in zip(_ROLES, has, strict=True) if not found]
+        roles = [role for role, found in zip_equal(_ROLES, has) if not found]
         return "neither run holds any" if roles[1:] else f"the {roles[0]} run holds no"
 
     traces = runs.good, runs.bad
@@ -103,7 +104,7 @@ def _notes(runs: Runs, compared: Sequence[str]) -> Iterator[str]:
         has_code = [trace.setup.code for trace in traces]
         yield f"Code and arguments were not compared, as {lacking(has_code)} hashes of them."
     yield from setup.notes(runs)
-    for role, job, trace in zip(_ROLES, runs.jobs, traces, strict=True):
+    for role, job, trace in zip_equal(_ROLES, runs.jobs, traces):
         if job.attempts[1:]:
             yield f"The {role} run is attempt {job.number} of {len(job.attempts)} that were found."
         if job.missing_ranks:

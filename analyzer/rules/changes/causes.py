@@ -1,5 +1,7 @@
 """The first lines of a comparison: what happened, why, and what to do."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,5 +1,7 @@
 """Variables and collectives that were added, removed or reshaped."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 from ....recorder.format.definitions import Role

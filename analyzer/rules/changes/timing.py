@@ -1,5 +1,7 @@
 """A change in the time of a step, and the line or the collective that explains it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 from ... import wording

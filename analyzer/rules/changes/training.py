@@ -1,5 +1,7 @@
 """Where the training of two runs parts."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 
 from ....recorder.format.definitions import Phase, Role

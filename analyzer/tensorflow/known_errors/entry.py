@@ -1,5 +1,7 @@
 """What the catalogue says of one error."""
 
+from __future__ import annotations
+
 import enum
 import functools
 import re

@@ -81,7 +81,7 @@ def _fetch(device: str, items: list[tuple[Any, int, Receiver]]) -> None:
     host = probes.host_device(device)
     (copied,) = runtime.execute(_copying_function(host), host, vectors, 1)
     pieces = np.split(copied._numpy(), np.cumsum([size for _, size, _ in items]))
-    for (_, _, receiver), numbers in zip(items, pieces, strict=False):
+    for (_, _, receiver), numbers in zip(items, pieces):
         receiver(numbers)
 
 

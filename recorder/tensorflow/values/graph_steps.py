@@ -1,5 +1,7 @@
 """Steps in graphs: which functions train, and what is added to their copies."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from tensorflow.python.eager import record
 from tensorflow.python.framework import errors
 
 from ... import session
+from ...backports import zip_equal
 from ...format.definitions import Role
 from .. import callers, kinds, origins, probes, runtime
 from ..function_table import LOOPS, FunctionTable
@@ -50,7 +53,7 @@ class Effects:
     @session.guarded
     def after(self, ctx: Any, writers: Sequence[Writer], norms: Sequence[Any]) -> None:
         if norms and not runtime.is_async(ctx):
-            for writer, vector in zip(writers, norms, strict=True):
+            for writer, vector in zip_equal(writers, norms):
                 fetching.later(
                     vector, writer.size, functools.partial(writer.write, counter.current())
                 )
@@ -82,7 +85,7 @@ def effects_of(functions: FunctionTable, name: str, arguments: Sequence[Any]) ->
     if not ARE_ON or not any(variable and variable.key for variable in given):
         return None
     uses: dict[Watched, Use] = {}
-    for variable, use in zip(given, Dataflow(functions).uses(name), strict=False):
+    for variable, use in zip(given, Dataflow(functions).uses(name)):
         if variable and variable.key:
             uses[variable] = uses.get(variable, NO_USE) | use
     written = [variable for variable, use in uses.items() if use & Use.WRITES]

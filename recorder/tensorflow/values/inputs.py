@@ -8,6 +8,7 @@ import numpy as np
 from tensorflow.core.framework import types_pb2
 from tensorflow.python.framework import dtypes
 
+from ...backports import zip_equal
 from ...format.definitions import Entry, Label, Member, Role, Site
 from ...writing.recording import Recording
 from .. import kinds, probes, runtime
@@ -115,7 +116,7 @@ def _members(item: Probed, by_name: dict[str, Any], guess: bool) -> list[tuple[E
         and pack.attr["N"].i == len(members)
     ):
         tensors = pack.input[: len(members)][::-1]
-        return [(_entry(item.site, m, guess), t) for m, t in zip(members, tensors, strict=True)]
+        return [(_entry(item.site, m, guess), t) for m, t in zip_equal(members, tensors)]
     return [(_entry(item.site, members[0] if len(members) == 1 else Member(), guess), sent)]
 
 

@@ -4,6 +4,8 @@ It is written node by node, since tracing it would take seconds and advance the 
 the job's own functions get their names. It has no MatMul, which a GPU may round to 10 bits.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any

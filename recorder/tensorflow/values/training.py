@@ -41,7 +41,7 @@ class Training:
         with self.lock:
             self._rewritten += self._was_written
             # Local SGD closes its drift by such writes, at steps that a stride might never meet.
-            is_rare = self._was_written and self._rewritten.bit_count() == 1
+            is_rare = self._was_written and _is_power_of_two(self._rewritten)
             is_new = self._checked_changes != variables.changes
             is_due = self._was_written and self.schedule.is_due(self.rounds)
             if is_new or is_rare or is_due or not self._stack:
@@ -64,7 +64,7 @@ class Training:
             return
         with self.lock:
             self._ends += 1  # some jobs call fit for every batch
-            is_due = is_exit or self._ends <= _EARLY_ENDS or self._ends.bit_count() == 1
+            is_due = is_exit or self._ends <= _EARLY_ENDS or _is_power_of_two(self._ends)
             here = counter.current(), self.recording.sink.progress
             if is_due and here != self._last_end:
                 self._last_end = here
@@ -96,3 +96,7 @@ if hasattr(os, "register_at_fork"):
 def finish(is_exit: bool = False) -> None:
     if session.is_open() and variables.in_use():
         current().finish(is_exit)
+
+
+def _is_power_of_two(count: int) -> bool:
+    return bin(count).count("1") == 1

@@ -1,5 +1,7 @@
 """The variables that should be equal on every replica, known by their handles."""
 
+from __future__ import annotations
+
 import itertools
 import os
 import sys
@@ -28,7 +30,7 @@ class Watched:
     shape: tuple[int, ...]
     is_trainable: bool
     is_mirrored: bool
-    handles: "tuple[weakref.ref[Any], ...]"  # one for each local device
+    handles: tuple[weakref.ref[Any], ...]  # one for each local device
     made_at: tuple[frames.Position, ...] = ()
     has_gradient: bool = False  # a tape was asked for it
     is_sparse: bool = False  # the job gathers from it, so reading it whole would copy it

@@ -8,6 +8,7 @@ from expectations import EXPECTED
 from tracediff.analyzer import load
 from tracediff.analyzer.analysis import diffs
 from tracediff.analyzer.sides import extra_between
+from tracediff.recorder.backports import zip_equal
 
 
 def both_ways(run, first, second):
@@ -19,7 +20,7 @@ def keys(diff, rows):
     left, right = diff.either(tuple(side.instance_key for side in diff.sides))
     return [
         tuple(None if key < 0 else key for key in pair)
-        for pair in zip(left[rows].tolist(), right[rows].tolist(), strict=True)
+        for pair in zip_equal(left[rows].tolist(), right[rows].tolist())
     ]
 
 
@@ -31,7 +32,7 @@ def test_the_diff_of_every_pair_of_ranks_says_what_the_report_says(name):
     for first, second in itertools.permutations(run.traces, 2):
         on_one_side = fork and any({first.rank, second.rank} <= set(s.ranks) for s in fork.sides)
         for diff in both_ways(run, first, second):
-            for column, side in zip(diff.columns, diff.sides, strict=True):
+            for column, side in zip_equal(diff.columns, diff.sides):
                 assert sorted(column[column != diffs.GAP]) == list(range(len(side)))
             if report.verdict in ("agree", "stalled") or on_one_side:
                 assert not diff.differs.any()

@@ -8,6 +8,7 @@ import pytest
 from builder import ROOT, SAMPLES
 
 from tracediff.analyzer import load
+from tracediff.recorder.backports import zip_equal
 
 RUNS = ROOT / "tests" / "compared"
 
@@ -142,7 +143,7 @@ def test_a_path_without_traces_is_bad_input(tracediff, tmp_path):
 def test_every_sample_equals_itself_and_differs_from_the_next():
     folders = sorted({path.parent for path in SAMPLES.glob("*/*.pb")})
     runs = [load(folder) for folder in folders]
-    for folder, run, other in zip(folders, runs, [*runs[1:], runs[0]], strict=True):
+    for folder, run, other in zip_equal(folders, runs, [*runs[1:], runs[0]]):
         assert not run.compare(run).changes, folder
         found = run.compare(other)
         assert found.differs and found.summary and repr(found), folder

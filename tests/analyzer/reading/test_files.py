@@ -20,6 +20,7 @@ from tracediff.analyzer.reading.reader import TraceReader
 from tracediff.analyzer.renderers import table
 from tracediff.analyzer.renderers.text import to_text
 from tracediff.recorder import trace_pb2
+from tracediff.recorder.backports import zip_equal
 from tracediff.recorder.format import wire
 from tracediff.recorder.writing.compaction import Compactor
 
@@ -67,7 +68,7 @@ def test_a_cut_or_padded_trace_keeps_all_before_the_cut(long_job, share, zeros):
 def test_damage_is_reported_and_never_becomes_a_finding(long_job, share, noise):
     _, data, sizes = long_job
     at = int(len(data) * share)
-    flipped = bytes(byte ^ (mask or 1) for byte, mask in zip(data[at:], noise, strict=False))
+    flipped = bytes(byte ^ (mask or 1) for byte, mask in zip(data[at:], noise))
     trace, report = read_beside_rank_0(long_job, data[:at] + flipped + data[at + len(flipped) :])
     assert len(trace.collectives) >= sum(size <= at - wire.STRETCH_BYTES - 100 for size in sizes)
     assert (report.verdict, report.findings) == ("inconclusive", ())
@@ -217,7 +218,7 @@ def test_a_capped_trace_keeps_its_start_and_its_end_and_invents_nothing(job, reu
     ranks, follower = job.ranks(2), Loader([job.folder], follow=True)
     compactors = [Compactor(ranks[0].recording, 250_000), Compactor(ranks[1].recording, 330_000)]
     for step in range(6000):
-        for rank, compactor in zip(ranks, compactors, strict=True):
+        for rank, compactor in zip_equal(ranks, compactors):
             if reuses_keys:  # one long call, whose own record is dropped
                 rank.call(10) if step == 1000 or not step else None
                 rank.reduce(5, (1 + (step == fault_at) * rank.rank,), key=100, slot=1)

@@ -11,6 +11,7 @@ from perfetto_importer import imported
 
 from tracediff.analyzer import load
 from tracediff.analyzer.renderers.perfetto import write_timeline
+from tracediff.recorder.backports import zip_equal
 from tracediff.recorder.format import wire
 
 THREADS = "slice s JOIN thread_track t ON track_id = t.id JOIN thread USING (utid) JOIN process p"
@@ -40,7 +41,7 @@ def process_name(trace):
 
 def test_every_sample_keeps_each_ranks_collectives_events_and_findings():
     runs = [load(folder) for folder in sorted(SAMPLES.iterdir()) if any(folder.glob("*.pb"))]
-    for run, tables in zip(runs, imported(list(map(timeline, runs)), **QUERIES), strict=True):
+    for run, tables in zip_equal(runs, imported(list(map(timeline, runs)), **QUERIES)):
         assert tables["problems"] == [], run.traces[0].name
         expected, found = collections.Counter(), collections.Counter()
         for trace in run.traces:

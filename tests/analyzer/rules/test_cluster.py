@@ -2,6 +2,7 @@ import pytest
 from builder import Job, cluster
 
 from tracediff.analyzer import InputError, load
+from tracediff.recorder.backports import zip_equal
 from tracediff.recorder.format.cluster import Cluster, parse_tf_config
 from tracediff.recorder.process.proxies import proxy_for
 
@@ -87,7 +88,7 @@ def test_a_proxy_matters_only_when_the_connection_is_stuck(job):
 
 @pytest.mark.parametrize(("shape", "verdict"), [(8, "agree"), (4, "misconfigured")])
 def test_communication_options_are_the_cause_only_when_something_broke(job, shape, verdict):
-    for rank, implementation in zip(job.ranks(2, join=False), ("RING", "NCCL"), strict=True):
+    for rank, implementation in zip_equal(job.ranks(2, join=False), ("RING", "NCCL")):
         rank.strategy(communication={"implementation": implementation})
         rank.step(shape=(shape if rank.rank else 8,))
         rank.exit()

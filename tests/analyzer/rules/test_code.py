@@ -2,13 +2,14 @@ import shlex
 
 import pytest
 
+from tracediff.recorder.backports import zip_equal
 from tracediff.recorder.process.arguments import describe_arguments
 
 
 def run(job, *codes, host=None):
     """Each rank's code: its `arguments` as typed, `modules` by hash, and `packages`."""
     ranks = job.ranks(len(codes), host=host)
-    for rank, code in zip(ranks, codes, strict=True):
+    for rank, code in zip_equal(ranks, codes):
         words = shlex.split(code.get("arguments", ""))
         modules = [
             {"name": name, "file": f"/host{rank.rank}/{name.replace('.', '/')}.py", "hash": digest}
@@ -54,7 +55,7 @@ def test_code_is_not_said_to_be_compared_when_a_rank_recorded_none(job):
 
 def test_a_finding_names_the_code_that_differs(job):
     ranks = run(job, {"arguments": "--width 8"}, {"arguments": "--width 16"})
-    for rank, width in zip(ranks, (8, 16), strict=True):
+    for rank, width in zip_equal(ranks, (8, 16)):
         rank.reduce(20, (width,))
     assert job.finding().details[-1] == "The ranks' code differs, which may be why: --width."
 

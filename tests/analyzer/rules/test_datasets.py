@@ -9,7 +9,7 @@ LIST_FILES = Frame(
 
 
 def warnings(job, seeds, shards=(0, 1, 2), shuffled_at=7, automatic=True):
-    for rank, seed, shard in zip(job.ranks(len(seeds)), seeds, shards, strict=False):
+    for rank, seed, shard in zip(job.ranks(len(seeds)), seeds, shards):
         shuffled, sharded = (rank.recording.stack(rank.stack(at)) for at in (shuffled_at, 8))
         fields = {"stack": sharded, "shard": shard, "automatic": automatic}
         rank.recording.write(sharding=fields | {"shuffles": [{"stack": shuffled, "seed": seed}]})

@@ -1,6 +1,7 @@
 import pytest
 from builder import LOOP, cluster, gradients, keras, line, under
 
+from tracediff.recorder.backports import zip_equal
 from tracediff.recorder.format.definitions import Block, Label, Member, Relation
 
 CHIEF_ONLY = line(12, LOOP, under("if is_chief"))
@@ -86,7 +87,7 @@ def test_a_rank_that_exits_early_has_run_fewer_steps(job):
 
 
 def test_a_graph_loop_that_turns_less_often(job):
-    for rank, turns in zip(job.ranks(2), (4, 3), strict=True):
+    for rank, turns in zip_equal(job.ranks(2), (4, 3)):
         rank.call(10)
         for turn in range(turns):
             ticket = rank.begin(line(5, LOOP), key=100, slot=1)
@@ -142,7 +143,7 @@ def test_collectives_in_another_order(job):
 
 
 def test_stacks_that_part_inside_keras_say_where(job):
-    for rank, source in zip(job.ranks(2), ("callbacks.on_epoch_end()", "train()"), strict=True):
+    for rank, source in zip_equal(job.ranks(2), ("callbacks.on_epoch_end()", "train()")):
         rank.begin([10, keras("fit", source), *([30] if rank.rank == 0 else [])], (rank.rank,))
     finding = job.finding()
     assert [side.parting for side in finding.sides] == [1, 1]
@@ -217,7 +218,7 @@ def test_faults_that_shift_nothing_are_each_reported_once(job):
     ],
 )
 def test_automatic_suffixes_may_differ_but_the_order_may_not(job, ours, theirs, verdict):
-    for rank, names in zip(job.ranks(2), (ours, theirs), strict=True):
+    for rank, names in zip_equal(job.ranks(2), (ours, theirs)):
         for name in names:
             rank.create(10, name)
         rank.exit()
@@ -229,7 +230,7 @@ def test_automatic_suffixes_may_differ_but_the_order_may_not(job, ours, theirs, 
 
 
 def test_a_variable_that_one_rank_adds_in_a_shared_loop(job):
-    for rank, names in zip(job.ranks(2), ("axbc", "abc"), strict=True):
+    for rank, names in zip_equal(job.ranks(2), ("axbc", "abc")):
         for name in names:
             rank.create(10, name, finish=rank.key < 103)
     assert blame(job.finding()) == ("variable_on_some_ranks", 101, (0,))
@@ -240,7 +241,7 @@ def test_a_variable_that_one_rank_adds_in_a_shared_loop(job):
     [(["a", "", "a"], "restore_on_some_ranks"), (["a", "b", "a"], "restores_differ")],
 )
 def test_ranks_that_restore_unalike(job, fingerprints, kind):
-    for rank, fingerprint in zip(job.ranks(3), fingerprints, strict=True):
+    for rank, fingerprint in zip_equal(job.ranks(3), fingerprints):
         rank.create(5, "w")
         rank.restore(7, fingerprint)
         rank.step()
@@ -305,7 +306,7 @@ def test_a_caught_error_that_made_a_rank_skip_is_mentioned(job):
 
 def test_other_slot_variables_point_to_frozen_layers_and_claim_no_reordering(job):
     build = keras("build", "add_variable()")._replace(file="tf_keras/src/optimizers/adam.py")
-    for rank, name in zip(job.ranks(2), ("m/body", "m/head"), strict=True):
+    for rank, name in zip_equal(job.ranks(2), ("m/body", "m/head")):
         rank.create([10, build], name, finish=False)
     finding = job.finding()
     assert "other variables, or in another order" in finding.summary
@@ -342,7 +343,7 @@ def test_one_more_epoch_of_fit_is_counted_in_training_steps(job):
 
 def test_variables_of_one_name_are_told_apart_by_where_they_were_created(job):
     members = [Member("Variable", f"1/{key}", "4") for key in (100, 101)]
-    for rank, order in zip(job.ranks(2), (members, members[::-1]), strict=True):
+    for rank, order in zip_equal(job.ranks(2), (members, members[::-1])):
         rank.create(6, "Variable")
         rank.create(7, "Variable")
         rank.step(label=Label("gradients", tuple(order)))

@@ -6,6 +6,7 @@ from builder import LOOP, SAMPLES, cluster, gradients, line
 
 from tracediff.analyzer import load
 from tracediff.analyzer.analysis.speed import Speed
+from tracediff.recorder.backports import zip_equal
 
 WORK, EXCHANGE = 0.1, 0.01
 
@@ -15,7 +16,7 @@ def train(job, size, delay, steps=40, packs=1, spent=None):
     ranks = [job.rank(cluster(size, index), start=-0.3 * index) for index in range(size)]
     for step in range(1, steps + 1):
         delays = [delay(rank.rank, step) for rank in ranks]
-        for rank, own in zip(ranks, delays, strict=True):
+        for rank, own in zip_equal(ranks, delays):
             waits = max(delays) - own + EXCHANGE
             rank.now += int((WORK + own) * 1e6)
             rank.call(line(10, LOOP))

@@ -1,6 +1,7 @@
 import pytest
 from builder import cluster, keras, line
 
+from tracediff.recorder.backports import zip_equal
 from tracediff.recorder.format.cluster import Cluster
 
 
@@ -63,7 +64,7 @@ def test_a_second_cluster_in_one_process_is_misconfigured(job):
 
 
 def create(job, *names_by_rank):
-    for rank, names in zip(job.ranks(len(names_by_rank)), names_by_rank, strict=True):
+    for rank, names in zip_equal(job.ranks(len(names_by_rank)), names_by_rank):
         for name in names:
             rank.create(5, f"{name}/total")
         rank.steps(1)

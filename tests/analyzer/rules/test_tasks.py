@@ -1,6 +1,7 @@
 import pytest
 from builder import cluster, line
 
+from tracediff.recorder.backports import zip_equal
 from tracediff.recorder.format.cluster import Cluster
 from tracediff.recorder.format.definitions import Frame, Owner
 
@@ -48,7 +49,7 @@ def test_an_evaluator_that_runs_on_or_is_stopped_is_no_finding(job, ending):
 @pytest.fixture
 def tasks(job):
     started = [job.rank(Cluster(JOBS, role, 0), join=False) for role in ("chief", "worker", "ps")]
-    for task, name in zip(started, ("ParameterServerStrategy", "Server", "Server"), strict=True):
+    for task, name in zip_equal(started, ("ParameterServerStrategy", "Server", "Server")):
         task.recording.blind_spot("the traffic to and from parameter servers")
         task.strategy(name=name, ready=False)
         task.recording.write(strategy_ready={})

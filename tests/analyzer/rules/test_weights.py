@@ -10,6 +10,7 @@ from builder import gradients
 from training import SIZE, Trainer
 
 from tracediff.analyzer import load
+from tracediff.recorder.backports import zip_equal
 from tracediff.recorder.format.definitions import Phase, Role
 
 
@@ -279,7 +280,7 @@ def test_the_numbers_are_there_to_use(job, tracediff):
     run(job, lambda trainer, rank: trainer.train(2, sent=3.0))
     frame = load(job.folder).values()
     kernel = frame[(frame["rank"] == 1) & (frame.variable == "kernel") & (frame.step == 2)]
-    norms = dict(zip(kernel.when, kernel.norm, strict=True))
+    norms = dict(zip_equal(kernel.when, kernel.norm))
     after = np.linalg.norm(np.linspace(1, 2, SIZE) - 0.02)
     assert norms == pytest.approx({"during": 3.0, "after": after, "end": after})
     trace = job.folder / "rank1.pb"

@@ -6,6 +6,8 @@ import time
 import tensorflow as tf
 from counters import counted
 
+from tracediff.recorder.backports import zip_equal
+
 strategy = tf.distribute.MirroredStrategy()
 NCCL = tf.distribute.experimental.CommunicationOptions(bytes_per_pack=1, implementation="NCCL")
 with strategy.scope():
@@ -24,8 +26,8 @@ def gradients(x):
 
 
 def step():
-    for weight, gradient in zip(weights, strategy.run(gradients, (data,)), strict=True):
-        for part, own in zip(weight.values, gradient.values, strict=True):
+    for weight, gradient in zip_equal(weights, strategy.run(gradients, (data,))):
+        for part, own in zip_equal(weight.values, gradient.values):
             with tf.device(part.device):
                 part.assign_sub(own)
 

@@ -4,6 +4,8 @@ import sys
 
 import tensorflow as tf
 
+from tracediff.recorder.backports import zip_equal
+
 options = tf.distribute.experimental.CommunicationOptions(
     implementation=tf.distribute.experimental.CommunicationImplementation.NCCL
 )
@@ -26,7 +28,7 @@ def replica():
 
 
 def update(strategy, gradients):
-    for variable, gradient in zip((kernel, bias), gradients, strict=True):
+    for variable, gradient in zip_equal((kernel, bias), gradients):
         strategy.extended.update(variable, lambda v, g: v.assign_sub(g), (gradient,))
 
 
