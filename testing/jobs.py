@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
 
 from ..analyzer import Report
 from ..launcher.commands import command_of
@@ -18,7 +18,7 @@ from ..launcher.processes import Plan
 from ..launcher.supervision import new_folder, supervise
 from . import sending
 
-Word = str | os.PathLike[str]
+Word = Union[str, os.PathLike[str]]
 
 
 def run(
