@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass
 
 from ..model.trace import Error, Fate, Trace
-from ..tensorflow.known_errors import Symptom
 from . import endings, symptoms
 from .evidence import Evidence
 
@@ -60,7 +59,7 @@ def death_of(evidence: Evidence, trace: Trace) -> Death | None:
 
     if error := symptoms.own_fatal_error(trace) or _caught_and_left(evidence, trace):
         return Death(trace, Manner.ERROR, at(error.time_us), error)
-    if symptoms.first_from_peers(trace):
+    if symptoms.first_from_peers(trace) or symptoms.crash_on_timeout(trace):
         return None
     ending = trace.exit
     if trace.fatal_error:  # Ctrl-C is all that is left
@@ -117,7 +116,7 @@ def _was_outlived(evidence: Evidence, trace: Trace) -> bool:
             continue
         if complaint_us is not None and silent_since <= complaint_us + _AT_ONCE_US // 4:
             return True
-        lag_us = 0 if symptoms.first_of(other, Symptom.TIMEOUT) else LONGEST_LAG_US
+        lag_us = 0 if symptoms.timeout_of(other) else LONGEST_LAG_US
         if is_affected and clocks.last_seen(other) > silent_since + max(
             trace.heartbeat_slack_us, lag_us + _AT_ONCE_US
         ):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 
 from ..model.collectives import Collective
-from ..model.trace import Error, Fate, Strategy, Trace
+from ..model.trace import Error, Exit, Fate, Moment, Strategy, Trace
 from ..tensorflow import errors
 from ..tensorflow.known_errors import Symptom
 
 _CLEAN_UP = 32  # collectives that an except or finally block may get through
+_MEMORY_FAULTS = (6, 7, 11)  # SIGABRT, SIGBUS and SIGSEGV
+_ABORT_US = 1_000_000
 
 
 def first_of(trace: Trace, *wanted: Symptom) -> Error | None:
@@ -18,6 +20,21 @@ def first_of(trace: Trace, *wanted: Symptom) -> Error | None:
 
 def first_from_peers(trace: Trace) -> Error | None:
     return first_of(trace, Symptom.MISMATCH, Symptom.TIMEOUT, Symptom.PEER_LOST, Symptom.RELAYED)
+
+
+def timeout_of(trace: Trace) -> Moment | None:
+    """When a collective's timeout first fired on this rank."""
+    return first_of(trace, Symptom.TIMEOUT) or crash_on_timeout(trace)
+
+
+def crash_on_timeout(trace: Trace) -> Exit | None:
+    """TensorFlow often crashes as a timeout aborts a ring, before Python sees the error."""
+    ending, limit_us = trace.exit, trace.strategy.timeout_seconds * 1e6 if trace.strategy else 0
+    if not ending or ending.signal not in _MEMORY_FAULTS or not limit_us > 0:
+        return None
+    rows = trace.collectives
+    overdue_us = ending.time_us - rows.begin_us[rows.unfinished] - limit_us
+    return ending if ((overdue_us >= 0) & (overdue_us < _ABORT_US)).any() else None
 
 
 def finished_untroubled(trace: Trace) -> bool:
@@ -36,6 +53,7 @@ def stuck_since(trace: Trace, wait: Collective | Strategy) -> int | None:
         for e in trace.errors
         if e.seq > wait.seq and errors.classify(e) == Symptom.TIMEOUT
     ]
+    times += [crash.time_us] if (crash := crash_on_timeout(trace)) else []
     # The strategy's constructor waits with the GIL held, so only the C heartbeats go on.
     times += [due] if trace.python_blocked and trace.last_seen_us >= due else []
     return min(times, default=None)

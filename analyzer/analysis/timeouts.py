@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from ...recorder.format.definitions import Stack
 from ..model.collectives import Collective
-from ..model.trace import Error, Trace
-from ..tensorflow.known_errors import Symptom
+from ..model.trace import Moment, Trace
 from . import symptoms
 from .evidence import Evidence
 from .waiting import Wait
@@ -27,7 +26,7 @@ class Late:
 @dataclass(frozen=True)
 class Timeout:
     trace: Trace  # the first to give up
-    error: Error
+    fired: Moment
     row: Collective
     wait: Wait
     time_us: int  # on the common axis
@@ -35,7 +34,7 @@ class Timeout:
 
     @property
     def waited_us(self) -> int:
-        return self.error.time_us - self.row.begin_us
+        return self.fired.time_us - self.row.begin_us
 
     @property
     def waiters(self) -> list[Trace]:
@@ -45,25 +44,24 @@ class Timeout:
 
 def first_timeout(evidence: Evidence) -> Timeout | None:
     clocks = evidence.clocks
-    fired = [(t, e) for t in evidence.traces if (e := symptoms.first_of(t, Symptom.TIMEOUT))]
+    fired = {t: moment for t in evidence.traces if (moment := symptoms.timeout_of(t))}
     if not fired:
         return None
-    first_us = min(clocks.at(trace, error.time_us) for trace, error in fired)
-    errors = dict(fired)
+    first_us = min(clocks.at(trace, moment.time_us) for trace, moment in fired.items())
     # The abort reaches ranks that were waiting, somewhere else, for one that was waiting here.
     candidates = []
     for wait in evidence.waits:
-        rows = [(t, row) for t, row in wait.waiting if t in errors and row.seq < errors[t].seq]
+        rows = [(t, row) for t, row in wait.waiting if t in fired and row.seq < fired[t].seq]
         if rows:
             trace, row = min(rows, key=lambda pair: clocks.at(pair[0], pair[1].begin_us))
             began = clocks.at(trace, row.begin_us)
-            late = _late(evidence, wait, began, clocks.at(trace, errors[trace].time_us))
-            candidates.append(Timeout(trace, errors[trace], row, wait, first_us, late))
+            late = _late(evidence, wait, began, clocks.at(trace, fired[trace].time_us))
+            candidates.append(Timeout(trace, fired[trace], row, wait, first_us, late))
     return min(
         candidates,
         key=lambda t: (
             not t.late,
-            any(one.trace in errors and one.came_after_us is None for one in t.late),
+            any(one.trace in fired and one.came_after_us is None for one in t.late),
             clocks.at(t.trace, t.row.begin_us),
         ),
         default=None,

@@ -51,6 +51,14 @@ class Strategy(Moment):
     devices: tuple[str, ...] | None = None  # None while the constructor has not returned
     joined_us: int | None = None
 
+    @property
+    def timeout_seconds(self) -> float:
+        """0 where there is none."""
+        try:
+            return float(self.communication["timeout_seconds"])
+        except (KeyError, ValueError):
+            return 0
+
 
 @dataclass(frozen=True)
 class Restore(Moment):

@@ -51,6 +51,11 @@ def timed_out(evidence: Evidence) -> Iterator[Finding]:
     details = [summaries.no_mismatch(evidence)]
     if hit := [trace for trace in late if symptoms.first_from_peers(trace)]:
         details[0] += f" The error on {who(hit)} only follows from the timeout."
+    if crashed := [trace for trace in waiters if symptoms.crash_on_timeout(trace)]:
+        details.append(
+            f"The timeout crashed {who(crashed)}. TensorFlow sometimes does that while it aborts "
+            "a collective."
+        )
     finding = kind.finding(
         f"A collective timed out (group {row.group_key}, instance {row.instance_key})",
         summary,
@@ -67,10 +72,7 @@ def timed_out(evidence: Evidence) -> Iterator[Finding]:
 def _limit(timeout: Timeout) -> str:
     """One call may have options of its own, so the strategy's are named only if they fit."""
     strategy, waited = timeout.trace.strategy, timeout.waited_us / 1e6
-    try:
-        seconds = float(strategy.communication["timeout_seconds"]) if strategy else 0
-    except (KeyError, ValueError):
-        seconds = 0
+    seconds = strategy.timeout_seconds if strategy else 0
     if 0.8 * seconds < waited < 1.2 * seconds + 1 and seconds:
         return f"timeout_seconds={seconds:g}"
     return f"{wording.duration(timeout.waited_us)}, by its timeout_seconds"

@@ -25,6 +25,8 @@ def test_a_preempted_job_is_called_that(tmp_path):
 
 def test_a_timeout_that_fires_before_any_stall_has_the_late_line(tmp_path):
     with workers(JOBS / "late_chief.py", tmp_path, TRACEDIFF_STALL_SECONDS="60") as job:
+        finish(job[1:])  # by an error or, now and then, by a crash in TensorFlow
+        (tmp_path / "gave_up").touch()
         finish(job)
     finding = load(tmp_path / "traces").diagnose().findings[0]
     assert finding.culprit_ranks == (0,) and "timeout_seconds=5" in finding.summary

@@ -18,7 +18,7 @@ def test_drift_is_plotted_worst_first_and_a_click_leads_to_its_step_and_line(pag
     expect(page.locator("#aside .blamed h3")).to_contain_text("Rank 2")
     click_line(page, "distances", 0, 15)
     expect(page.locator("#aside h2")).to_have_text("Step 15")
-    expect(page.locator("#aside")).to_contain_text(re.compile(r"kernel are 4.58% .*train.py:10"))
+    expect(page.locator("#aside")).to_contain_text(re.compile(r"differ by 4.58% .*train.py:10"))
     page.get_by_text("See this step's collectives").click()
     expect(page.locator(".selected .key")).to_have_text("114")
 

@@ -55,6 +55,32 @@ def test_a_timeout_names_the_late_rank_and_its_line_when_the_time_ran_out(job, s
     assert not finding.may_clear and "network" not in finding.help
 
 
+@pytest.mark.parametrize("end", [come_late, lambda r: r.lose_peer(), lambda r: r.exit(signal=15)])
+def test_a_crash_as_the_timeout_fires_is_the_timeout(job, end):
+    late, waiter = with_timeout(job)
+    pause(late, 23, 3)
+    late.live(3)
+    end(late)
+    waiter.step(finish=False)
+    waiter.live(4)
+    waiter.exit(signal=11)
+    assert outcome(job) == ("stalled", ("stalled_rank", (0,)))
+    finding = job.finding()
+    assert finding.summary.startswith("Rank 1 gave up after timeout_seconds=4, waiting for rank 0")
+    assert finding.details[-1].startswith("The timeout crashed rank 1.")
+
+
+@pytest.mark.parametrize(("limit", "waited"), [("4", 3), ("4", 6), ("0", 0.5), ("nan", 4)])
+def test_a_crash_at_another_time_is_the_ranks_own(job, limit, waited):
+    late, waiter = with_timeout(job, seconds=limit)
+    late.live(waited)
+    late.lose_peer()
+    waiter.step(finish=False)
+    waiter.live(waited)
+    waiter.exit(signal=11)
+    assert job.finding().summary == "Rank 1 crashed with SIGSEGV."
+
+
 def test_one_calls_own_timeout_is_not_taken_for_the_strategys(job):
     late, waiter = with_timeout(job, seconds="600")
     late.live(9)
