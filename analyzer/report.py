@@ -117,6 +117,7 @@ class RankSummary:
     devices: tuple[str, ...] = ()
     cluster: tuple[str, ...] = field(default=(), repr=False)
     versions: tuple[tuple[str, str], ...] = ()
+    cluster_size: int = 0  # more than `cluster` lists, if no trace has all its addresses
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
+from ..recorder.format.cluster import Cluster
 from ..recorder.format.definitions import Frame, Label, Stack
 from .model.stacks import file_name, own_line
 
@@ -87,6 +88,12 @@ def variable(name: str) -> str:
 def listing(names: Sequence[str], most: int = _MOST_NAMES) -> str:
     rest = len(names) - most
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def workers(cluster: Cluster) -> str:
+    shown = cluster.workers[:_MOST_NAMES]
+    rest = cluster.size - len(shown)
+    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
 
 
 def member_names(label: Label) -> tuple[str, ...]:

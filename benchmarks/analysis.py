@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from synthesize import SITES, synthesize
+from synthesize import SITES, Job, synthesize
 
 TRACEDIFF = str(Path(sys.executable).with_name("tracediff"))
 SIZES = ((2, 100), (8, 100_000), (8, 1_000_000), (102, 10_000), (1024, 1000), (1024, 10_000))
@@ -72,7 +72,7 @@ def main() -> None:
     for ranks, collectives in SIZES:
         for fault, varying in KINDS if collectives > 100 else KINDS[:1]:
             with tempfile.TemporaryDirectory() as folder:
-                synthesize(Path(folder), ranks, collectives, fault, varying)
+                synthesize(Path(folder), Job(ranks, collectives, fault, varying))
                 seconds, mib, output = measure(
                     [TRACEDIFF, folder], 3 if ranks * collectives < 2e6 else 2
                 )

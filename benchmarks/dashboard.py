@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
-from synthesize import synthesize
+from synthesize import Job, synthesize
 
 from tracediff.recorder.backports import zip_equal
 
@@ -64,7 +64,7 @@ def click_through(page: Page, address: str) -> None:
 
 def main(ranks: int = 64, collectives: int = 100_000) -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        synthesize(Path(folder, "traces"), ranks, collectives)
+        synthesize(Path(folder, "traces"), Job(ranks, collectives, values=True, straggler=True))
         serve = ["serve", f"{folder}/traces", "--port", "0", "--data-dir", f"{folder}/data"]
         server = subprocess.Popen(
             [sys.executable, "-m", "tracediff.cli", *serve], stdout=subprocess.PIPE, text=True

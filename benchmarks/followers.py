@@ -18,7 +18,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from playwright.async_api import async_playwright
-from synthesize import synthesize
+from synthesize import Job, synthesize
 
 from tracediff.recorder.backports import zip_equal
 
@@ -85,7 +85,7 @@ def main(followers: int = 1000, seconds: int = 15) -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(followers + 1000, hard), hard))
     with tempfile.TemporaryDirectory() as folder:
-        synthesize(Path(folder, "traces"), followers, 200)
+        synthesize(Path(folder, "traces"), Job(followers, 200))
         traces = [path.read_bytes() for path in Path(folder, "traces").iterdir()]
         serve = ["serve", "--port", "0", "--data-dir", f"{folder}/data"]
         server = subprocess.Popen(

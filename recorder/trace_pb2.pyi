@@ -33,6 +33,9 @@ class Trace(google.protobuf.message.Message):
     ENDS_FIELD_NUMBER: builtins.int
     CALLS_FIELD_NUMBER: builtins.int
     NORMS_FIELD_NUMBER: builtins.int
+    PACKED_BEGINS_FIELD_NUMBER: builtins.int
+    PACKED_ENDS_FIELD_NUMBER: builtins.int
+    PACKED_NORMS_FIELD_NUMBER: builtins.int
     EVENTS_FIELD_NUMBER: builtins.int
     SYNCS_FIELD_NUMBER: builtins.int
     magic: builtins.str
@@ -42,13 +45,25 @@ class Trace(google.protobuf.message.Message):
     """set in place, so that it can be written on a full disk"""
     @property
     def begins(self) -> global___Begins:
-        """Singular on purpose: records merge into columns. Every record writes every column."""
+        """Singular on purpose: records merge into columns. Every record writes every column.
+        format 1
+        """
     @property
-    def ends(self) -> global___Ends: ...
+    def ends(self) -> global___Ends:
+        """format 1"""
     @property
     def calls(self) -> global___Calls: ...
     @property
-    def norms(self) -> global___Norms: ...
+    def norms(self) -> global___Norms:
+        """format 1"""
+    @property
+    def packed_begins(self) -> global___PackedBegins: ...
+    @property
+    def packed_ends(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """for each: begin_distance, duration_us and a seq word"""
+    @property
+    def packed_norms(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """for each: layout, step, the bits of square and a seq word"""
     @property
     def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]: ...
     @property
@@ -63,11 +78,14 @@ class Trace(google.protobuf.message.Message):
         ends: global___Ends | None = ...,
         calls: global___Calls | None = ...,
         norms: global___Norms | None = ...,
+        packed_begins: global___PackedBegins | None = ...,
+        packed_ends: collections.abc.Iterable[builtins.int] | None = ...,
+        packed_norms: collections.abc.Iterable[builtins.int] | None = ...,
         events: collections.abc.Iterable[global___Event] | None = ...,
         syncs: collections.abc.Iterable[global___Sync] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing_extensions.Literal["begins", b"begins", "calls", b"calls", "ends", b"ends", "norms", b"norms"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing_extensions.Literal["begins", b"begins", "calls", b"calls", "ends", b"ends", "events", b"events", "format_version", b"format_version", "gave_up", b"gave_up", "magic", b"magic", "norms", b"norms", "syncs", b"syncs"]) -> None: ...
+    def HasField(self, field_name: typing_extensions.Literal["begins", b"begins", "calls", b"calls", "ends", b"ends", "norms", b"norms", "packed_begins", b"packed_begins"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing_extensions.Literal["begins", b"begins", "calls", b"calls", "ends", b"ends", "events", b"events", "format_version", b"format_version", "gave_up", b"gave_up", "magic", b"magic", "norms", b"norms", "packed_begins", b"packed_begins", "packed_ends", b"packed_ends", "packed_norms", b"packed_norms", "syncs", b"syncs"]) -> None: ...
 
 global___Trace = Trace
 
@@ -129,6 +147,32 @@ class Begins(google.protobuf.message.Message):
     def ClearField(self, field_name: typing_extensions.Literal["call_distance", b"call_distance", "dims", b"dims", "group_key", b"group_key", "group_size", b"group_size", "instance_key", b"instance_key", "ndim", b"ndim", "occurrence", b"occurrence", "seq", b"seq", "site", b"site", "time_us", b"time_us"]) -> None: ...
 
 global___Begins = Begins
+
+@typing_extensions.final
+class PackedBegins(google.protobuf.message.Message):
+    """The same, in half the bytes. Each record has nine words: site, call_distance, group_key,
+    group_size, occurrence, ndim, instance_key, time_us and a seq word. The last three count from
+    the begin before it in its stretch, or from 0. The key's difference is zigzag-encoded, and a seq
+    word is twice the difference, plus 1 in the first record of its kind in a stretch.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DIMS_FIELD_NUMBER: builtins.int
+    WORDS_FIELD_NUMBER: builtins.int
+    @property
+    def dims(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    @property
+    def words(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        dims: collections.abc.Iterable[builtins.int] | None = ...,
+        words: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["dims", b"dims", "words", b"words"]) -> None: ...
+
+global___PackedBegins = PackedBegins
 
 @typing_extensions.final
 class Ends(google.protobuf.message.Message):
@@ -475,18 +519,30 @@ class Cluster(google.protobuf.message.Message):
     JOBS_FIELD_NUMBER: builtins.int
     TASK_TYPE_FIELD_NUMBER: builtins.int
     TASK_INDEX_FIELD_NUMBER: builtins.int
+    UNLISTED_WORKERS_FIELD_NUMBER: builtins.int
+    ORDER_HASH_FIELD_NUMBER: builtins.int
+    MEMBERS_HASH_FIELD_NUMBER: builtins.int
     @property
     def jobs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Cluster.Job]: ...
     task_type: builtins.str
     task_index: builtins.int
+    unlisted_workers: builtins.int
+    """Of a large cluster, only rank 0 lists every worker. The hashes are then set on all ranks."""
+    order_hash: builtins.int
+    """of the training tasks' addresses, by rank"""
+    members_hash: builtins.int
+    """of the same in any order"""
     def __init__(
         self,
         *,
         jobs: collections.abc.Iterable[global___Cluster.Job] | None = ...,
         task_type: builtins.str = ...,
         task_index: builtins.int = ...,
+        unlisted_workers: builtins.int = ...,
+        order_hash: builtins.int = ...,
+        members_hash: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing_extensions.Literal["jobs", b"jobs", "task_index", b"task_index", "task_type", b"task_type"]) -> None: ...
+    def ClearField(self, field_name: typing_extensions.Literal["jobs", b"jobs", "members_hash", b"members_hash", "order_hash", b"order_hash", "task_index", b"task_index", "task_type", b"task_type", "unlisted_workers", b"unlisted_workers"]) -> None: ...
 
 global___Cluster = Cluster
 

@@ -53,7 +53,7 @@ def has_hung(traces: Path) -> bool:
 
 def scrub(data: bytes, folder: Path) -> bytes:
     """The same records, without this machine's paths or name."""
-    output, stretch, position = wire.PREAMBLE, b"", len(wire.PREAMBLE)
+    output, stretch, position = data[: len(wire.PREAMBLE)], b"", len(wire.PREAMBLE)
     while position < len(data):
         end = record_end(data, position)
         message = trace_pb2.Trace.FromString(data[position:end])

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ...recorder.backports import zip_equal
-from ...recorder.format.definitions import Entry, Phase, Role
+from ...recorder.format.definitions import Entry, Layout, Phase, Role
 from ..model.catalog import Array
 from ..model.trace import Trace
 from ..model.values import Summary
+from .folding import fold
 
 # Shares of a variable's norm. Healthy replicas round differently, which adds up as a random walk.
 _TOLERANCE = {"float16": 5e-4, "bfloat16": 4e-3}
@@ -29,15 +30,32 @@ class Replica(NamedTuple):
     summary: Summary
 
 
+class Holders(NamedTuple):
+    """The traces that share one summary."""
+
+    summary: Summary
+    traces: Sequence[Trace]
+
+
 @dataclass(frozen=True, eq=False)
 class Check:
     """The same variables on several replicas, at the same point of the job."""
 
-    replicas: tuple[Replica, ...]
+    holders: Sequence[Holders]
+
+    @functools.cached_property
+    def replicas(self) -> tuple[Replica, ...]:
+        """By rank and device."""
+        found = (Replica(trace, summary) for summary, traces in self.holders for trace in traces)
+        return tuple(sorted(found, key=lambda r: (r.trace.rank, r.summary.layout.device)))
+
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(len(traces) for _, traces in self.holders)
 
     @property
     def first(self) -> Summary:
-        return self.replicas[0].summary
+        return self.holders[0].summary
 
     @property
     def step(self) -> int:
@@ -53,7 +71,7 @@ class Check:
 
     def gaps(self) -> Array:
         """For each variable, the distance from a typical replica to the furthest."""
-        distinct = {id(summary.packed): summary for _, summary in self.replicas}
+        distinct = {summary.packed: summary for summary, _ in self.holders}
         with np.errstate(all="ignore"):
             sums = np.array([summary.sums for summary in distinct.values()], np.float64)
             centre = sums[0] if len(sums) < 3 else np.median(sums, axis=0)
@@ -170,7 +188,7 @@ class Drift:
         entries: dict[tuple[int, str], Entry] = {}
         seen: dict[tuple[int, str], list[tuple[Check, float, float]]] = defaultdict(list)
         for check in self.checks:
-            owner = _owner(check.replicas[0])
+            owner = _owner(check.first, check.holders[0].traces[0])
             found = zip_equal(
                 check.first.layout.entries,
                 check.gaps().tolist(),
@@ -213,7 +231,7 @@ def _without_false_closings(track: Track) -> Track:
         return track
     kept, witnesses = [], dict[int, int]()
     for row, check in enumerate(track.checks):
-        part, count = check.first.part, len(check.replicas)
+        part, count = check.first.part, check.size
         if track.differs[row]:
             witnesses[part] = count
         elif count < witnesses.get(part, 0):
@@ -227,33 +245,53 @@ def _without_false_closings(track: Track) -> Track:
 
 def _pair(traces: Sequence[Trace]) -> Iterator[Check]:
     """Steps alone could be counted differently, so the collectives so far must be equal too."""
-    found: dict[object, dict[tuple[int, str], Replica]] = defaultdict(dict)
+    found: dict[object, dict[tuple[int, str], Holders]] = defaultdict(dict)
     keys: dict[int, int] = {}  # a number for each list of variables, which is slow to hash
     numbers: dict[tuple[tuple[str, str], ...], int] = {}
-    for trace in traces:
-        is_clean = not trace.fatal_error and not (trace.exit and trace.exit.status)
-        for summary in trace.values.weights:
+    for alike in _with_equal_weights(traces):
+        first = alike[0]
+        is_clean = _is_clean(first)
+        for summary in first.values.weights:
             # An error may have come halfway through an update.
             if summary.phase == Phase.END and not is_clean:
                 continue
-            entries, replica = summary.layout.entries, Replica(trace, summary)
+            entries = summary.layout.entries
             if id(entries) not in keys:
                 variables = tuple((entry.key, entry.shape) for entry in entries)
                 keys[id(entries)] = numbers.setdefault(variables, len(numbers))
             moment = summary.step, summary.phase, summary.progress, summary.part
-            same = found[moment, keys[id(entries)], _owner(replica)]
-            same.setdefault((trace.rank, summary.layout.device), replica)
+            same = found[moment, keys[id(entries)], _owner(summary, first)]
+            same.setdefault((first.rank, summary.layout.device), Holders(summary, alike))
     reached = np.sort([trace.values.last_step for trace in traces if trace.values.weights])
     for same in found.values():
-        replicas = tuple(same[where] for where in sorted(same))
+        check = Check([same[where] for where in sorted(same)])
+        ranks = {rank: len(holders.traces) for (rank, _), holders in same.items()}
         # Some ranks look more often than others. That a few of them agree would prove nothing.
-        wanted = len(reached) - np.searchsorted(reached, replicas[0].summary.step)
-        is_whole = _owner(replicas[0]) >= 0 or len({rank for rank, _ in same}) >= wanted
-        if len(replicas) > 1 and is_whole:
-            yield Check(replicas)
+        wanted = len(reached) - np.searchsorted(reached, check.step)
+        is_whole = _is_local(check.first.layout) or sum(ranks.values()) >= wanted
+        if check.size > 1 and is_whole:
+            yield check
 
 
-def _owner(replica: Replica) -> int:
-    """The rank, for variables that are mirrored within one process only. Otherwise -1."""
-    entries = replica.summary.layout.entries
-    return replica.trace.rank if entries and entries[0].key.startswith("local/") else -1
+def _with_equal_weights(traces: Sequence[Trace]) -> list[list[Trace]]:
+    """Ranks that wrote the very same summaries are paired as one."""
+    processes = Counter(trace.rank for trace in traces)
+
+    def likeness(trace: Trace) -> Hashable:
+        stands_alone = processes[trace.rank] > 1 or any(map(_is_local, trace.values.layouts))
+        return trace if stands_alone else (id(trace.values.weights), _is_clean(trace))
+
+    return fold(traces, likeness)
+
+
+def _is_clean(trace: Trace) -> bool:
+    return not trace.fatal_error and not (trace.exit and trace.exit.status)
+
+
+def _is_local(layout: Layout) -> bool:
+    """Its variables are mirrored within one process only."""
+    return bool(layout.entries) and layout.entries[0].key.startswith("local/")
+
+
+def _owner(summary: Summary, trace: Trace) -> int:
+    return trace.rank if _is_local(summary.layout) else -1

@@ -81,9 +81,11 @@ class ServedJob:
     @property
     def unseen(self) -> list[str]:
         """Tasks that the cluster names, but that no trace is from."""
-        jobs = (self.coordinator or self.tasks[0]).cluster.jobs
+        cluster = (self.coordinator or self.tasks[0]).cluster
+        sizes = {job: len(addresses) for job, addresses in cluster.jobs if job != "evaluator"}
+        sizes["worker"] = sizes.get("worker", 0) + cluster.unlisted_workers
         seen = {trace.cluster.task for trace in self.tasks}
-        named = (f"{job}:{i}" for job, at in jobs if job != "evaluator" for i in range(len(at)))
+        named = (f"{job}:{i}" for job, size in sizes.items() for i in range(size))
         return [task for task in named if task not in seen]
 
     @property

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,9 @@ from ...recorder.format.definitions import Label, Site, Stack
 from . import meaning, stacks
 
 T = TypeVar("T", bound=Hashable)
+R = TypeVar("R")
 Array = NDArray[Any]
+_REMEMBERED_RESULTS = 2  # so that one odd rank does not push out the usual
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,24 @@ class Catalog:
     def __init__(self) -> None:
         self.origins: list[Origin] = []
         self._shared: dict[Any, Any] = {}
+        self._read: dict[Hashable, Any] = {}
         self._origin_ids: dict[tuple[int, int, str], int] = {}
         self._tokens: dict[Hashable, int] = {}
         self._devices: dict[str, int] = {}
         self._rows: list[tuple[int, ...]] = []
         self._table: Array = np.zeros((0, 7), np.int64)
         self._arrays: dict[tuple[str, int, int], Array] = {}
+        self._derived: dict[object, list[tuple[tuple[Array, ...], Any]]] = {}
 
     def share(self, value: T) -> T:
         shared: T = self._shared.setdefault((type(value), value), value)
         return shared
+
+    def read_once(self, key: Hashable, read: Callable[..., R], *arguments: Any) -> R:
+        """What `read` gives, for the first trace that has this `key`."""
+        if (known := self._read.get(key)) is None:
+            known = self._read[key] = read(*arguments)
+        return cast(R, known)
 
     def share_array(self, array: Array) -> Array:
         """Ranks that agree hold the same columns, so they can hold them once."""
@@ -52,8 +62,24 @@ class Catalog:
         known = self._arrays.setdefault((array.dtype.str, len(array), sample), array)
         return known if known is array or np.array_equal(known, array) else array
 
-    def forget_arrays(self) -> None:
+    def derive(self, function: Callable[..., R], *columns: Array) -> R:
+        """Ranks that agree give the same columns, so the result for an earlier one may serve."""
+        recent = self._derived.get(function, [])
+        for known, result in recent:
+            if all(map(np.array_equal, known, columns)):
+                return cast(R, result)
+        result = function(*columns)
+        self._derived[function] = [(columns, result), *recent[: _REMEMBERED_RESULTS - 1]]
+        return result
+
+    def end_reading(self) -> None:
+        """Let go of what only served to share things between the traces just read."""
         self._arrays.clear()
+        self._derived.clear()
+        self._read.clear()
+
+    def device_id(self, name: str) -> int:
+        return self._devices.setdefault(name, len(self._devices))
 
     def origin_id(self, site: Site, caller: Stack | None, function: str) -> int:
         """`site` and `caller` must have been shared: they are told apart by identity."""
@@ -69,7 +95,7 @@ class Catalog:
                 (signature, place, site.label),
             )
             a, b, c, d = map(self._token, parts)
-            device = self._devices.setdefault(site.device, len(self._devices))
+            device = self.device_id(site.device)
             creates = site.label.purpose == "create"
             self._rows.append((a, b, c, d, device, site.item_bytes, creates))
             self._origin_ids[key] = len(self.origins)

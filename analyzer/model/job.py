@@ -39,6 +39,16 @@ class Job:
         size = max((t.cluster.size for t in self.traces if t.cluster.trains), default=0)
         return sorted(set(range(size)) - set(self.ranks))
 
+    def workers_of(self, trace: Trace) -> tuple[str, ...]:
+        """The addresses in its cluster. Of a large one, rank 0's trace has more than its own."""
+        return self._workers[trace.cluster.identity]
+
+    @functools.cached_property
+    def _workers(self) -> dict[int, tuple[str, ...]]:
+        clusters = sorted((t.cluster for t in self.traces), key=lambda c: -c.unlisted_workers)
+        fullest = {cluster.identity: cluster for cluster in clusters}
+        return {identity: cluster.workers for identity, cluster in fullest.items()}
+
     @functools.cached_property
     def groups(self) -> list[Group]:
         return find_groups(self.traces, self.missing_ranks)

@@ -11,9 +11,8 @@ from .catalog import Array
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """The entries of one layout, at one moment."""
+    """The entries of one layout, at one moment. Ranks that have the same share one."""
 
-    seq: int
     layout: Layout
     step: int  # how many had begun
     phase: Phase
@@ -61,6 +60,7 @@ class Values:
     sent: tuple[Summary, ...] = ()  # each member's own norm: now and then, and at each NaN
     assignments: tuple[Assignment, ...] = ()
     layouts: tuple[Layout, ...] = ()
+    weight_seqs: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     # For each step that sent gradients: the norm of them all, on all of the rank's devices.
     steps: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     gradient_norms: Array = field(default_factory=lambda: np.zeros(0, np.float32))
@@ -70,6 +70,14 @@ class Values:
     def last_step(self) -> int:
         summaries = (*self.weights[-64:], *self.sent[-1:])
         return max([int(self.steps.max(initial=0)), *(summary.step for summary in summaries)])
+
+    def seq_of(self, summary: Summary) -> int:
+        """Of one of `weights`."""
+        return int(self.weight_seqs[self._positions[summary]])
+
+    @functools.cached_property
+    def _positions(self) -> dict[Summary, int]:
+        return {summary: position for position, summary in enumerate(self.weights)}
 
     @functools.cached_property
     def assignments_by_variable(self) -> dict[str, list[Assignment]]:

@@ -1,143 +1,159 @@
-"""From a file's begin, end and call records to Collectives."""
+"""From a file's records to Collectives."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ...recorder import trace_pb2
-from ...recorder.format import digests
+from ...recorder.format import digests, records
 from ...recorder.format.definitions import Site, Stack
-from ...recorder.format.digests import mix
+from ...recorder.format.records import Begins, Calls, Ends, Inconsistent, Records
 from ..model.catalog import Array, Catalog
 from ..model.collectives import UNFINISHED, Collectives
 from ..model.trace import Digest
+from . import program_order
 
-_FIELDS = {
-    "begins": (
-        "site",
-        "call_distance",
-        "group_key",
-        "group_size",
-        "instance_key",
-        "occurrence",
-        "ndim",
-        "dims",
-        "time_us",
-        "seq",
-    ),
-    "ends": ("begin_distance", "duration_us", "seq"),
-    "calls": ("caller", "seq"),
-}
-# A record still says which collective it is without these, so they read as 0 where absent.
-_OPTIONAL = ("call_distance", "group_size", "occurrence", "ndim", "time_us", "duration_us")
 _LARGEST = 2**53
+Callers = Sequence[tuple[Stack, str]]
 
 
-class Inconsistent(ValueError):
-    """Records that parse, but that no recorder wrote."""
+class Program(NamedTuple):
+    """The columns of Collectives that are the same on ranks that agree, but for the origins."""
+
+    dims: Array
+    ident: Array
+    group_key: Array
+    group_size: Array
+    instance_key: Array
+    occurrence: Array
+    shape_hash: Array
+    ndim: Array
+    dims_start: Array
+    step: Array
 
 
 class Columns:
     def __init__(self) -> None:
         self.last_seq = 0
-        self._chunks: dict[tuple[str, str], list[Array]] = {
-            (kind, name): [np.zeros(0, np.int64)] for kind in _FIELDS for name in _FIELDS[kind]
-        }
+        self._chunks: list[Records] = []
 
     def add(self, message: trace_pb2.Trace, sites: int, callers: int) -> None:
-        new = {
-            (kind, name): _array(getattr(getattr(message, kind), name))
-            for kind, name in self._chunks
-        }
-        for kind, name in new:
-            if name in _OPTIONAL and not len(new[kind, name]):
-                new[kind, name] = np.zeros_like(new[kind, "seq"])
-        for (kind, name), column in new.items():
-            wanted = new["begins", "ndim"].sum() if name == "dims" else len(new[kind, "seq"])
-            if len(column) != wanted:
-                raise Inconsistent("columns of unequal length")
-            is_count = name not in ("group_key", "group_size", "instance_key", "dims")
-            if is_count and not _within(column, 0, _LARGEST):
-                raise Inconsistent("a value out of range")
-            if name == "seq" and (np.diff(column, prepend=self.last_seq) <= 0).any():
+        new = begins, ends, calls, norms = records.read(message, self._chunks)
+        counts = begins.call_distance, begins.occurrence, begins.time_us, *ends[:2], norms.step
+        if any(column.view(np.uint64).max(initial=0) > _LARGEST for column in counts):
+            raise Inconsistent("a value out of range")
+        seqs = [kind.seq for kind in new if len(kind.seq)]
+        for seq in seqs:
+            if seq[0] <= self.last_seq or seq[-1] > _LARGEST or (seq[1:] <= seq[:-1]).any():
                 raise Inconsistent("records out of order")
-        if not _within(new["begins", "site"], 1, sites) or not _within(
-            new["calls", "caller"], 1, callers
-        ):
+        if not _within(begins.site, 1, sites) or not _within(calls.caller, 1, callers):
             raise Inconsistent("a reference to nothing")
-        if not _within(new["begins", "ndim"], 0, 255):
+        if not _within(begins.ndim, 0, 255):
             raise Inconsistent("a tensor of too many dimensions")
-        self.last_seq = max(
-            self.last_seq, *(int(new[kind, "seq"].max(initial=0)) for kind in _FIELDS)
-        )
-        for key, column in new.items():
-            self._chunks[key].append(column)
+        if seqs:
+            self.last_seq = max(int(seq[-1]) for seq in seqs)
+            self._chunks.append(new)
 
-    def get(self, kind: str, name: str) -> Array:
-        chunks = self._chunks[kind, name]
-        if len(chunks) > 1:
-            chunks[:] = [
-                chunks[1] if len(chunks) == 2 and not len(chunks[0]) else np.concatenate(chunks)
-            ]
-        return chunks[0]
+    @property
+    def records(self) -> Records:
+        if not self._chunks:
+            return records.read(trace_pb2.Trace())
+        if len(self._chunks) > 1:
+            kinds = zip(*self._chunks)
+            self._chunks = [Records._make(k[0]._make(map(np.concatenate, zip(*k))) for k in kinds)]
+        return self._chunks[0]
 
     def collectives(
         self,
         catalog: Catalog,
         sites: Sequence[Site],
-        callers: Sequence[tuple[Stack, str]],
+        callers: Callers,
         dropped: tuple[int, int] | None,
     ) -> Collectives:
-        begins = {name: self.get("begins", name) for name in _FIELDS["begins"]}
-        seq, call_seq = begins["seq"], self.get("calls", "seq")
-        eager = begins["call_distance"] == 0
-        anchor = seq - begins["call_distance"]
-        caller = np.append(self.get("calls", "caller"), len(callers) + 1)[_lookup(call_seq, anchor)]
-        caller[eager] = 0
-        origin = _origins(catalog, begins["site"], caller, sites, callers)
-        device = catalog.devices[origin]
-        keys = begins["group_key"], begins["instance_key"]
-        occurrence = begins["occurrence"] if dropped else _occurrences(begins, device)
-        ndim, dims = begins["ndim"], begins["dims"]
-        dims_start = np.cumsum(ndim) - ndim
-        collectives = Collectives(
+        begins, ends, calls, _ = self.records
+        step, caller = _calls_of(begins, calls, unknown_caller=len(callers) + 1)
+        device = np.array([0, *(catalog.device_id(site.device) for site in sites)])[begins.site]
+        keys = begins.group_key, begins.instance_key
+        if not dropped:
+            recounted = catalog.derive(program_order.count_occurrences, *keys, device)
+            begins = begins._replace(occurrence=recounted)
+        # A call whose record was dropped has the step of the one after it.
+        call = 2 * step - (caller > len(callers)) if dropped else step
+        durations = _durations(begins.seq, ends, dropped)
+        order = catalog.derive(program_order.find, call, *keys, begins.occurrence, device)
+        if order is not None:
+            begins, step, caller = _reordered(begins, order), step[order], caller[order]
+            durations = durations[order]
+        idents = begins.group_key, begins.instance_key, begins.occurrence
+        tensors = begins.group_size, begins.ndim, begins.dims
+        program = catalog.derive(_program, *idents, *tensors, step)
+        return Collectives(
             catalog,
-            dims,
-            origin,
-            mix(*keys, occurrence),
-            begins["group_key"].astype(np.int32),
-            begins["group_size"].astype(np.int32),
-            begins["instance_key"].astype(np.int32),
-            _narrow(occurrence),
-            digests.hash_shapes(dims, ndim, dims_start),
-            ndim.astype(np.uint8),
-            _narrow(dims_start),
-            _narrow(np.searchsorted(call_seq, anchor) + np.searchsorted(seq[eager], anchor)),
-            _narrow(seq),
-            begins["time_us"],
-            _narrow(self._durations(seq, dropped)),
+            origin=catalog.share_array(_origins(catalog, begins.site, caller, sites, callers)),
+            **{name: catalog.share_array(column) for name, column in program._asdict().items()},
+            seq=_narrow(begins.seq),
+            begin_us=begins.time_us.copy(),  # a view would keep all the words alive
+            duration_us=_narrow(durations),
         )
-        order = _program_order(anchor, *keys, occurrence, device)
-        in_order = (order[1:] > order[:-1]).all()
-        return (collectives if in_order else collectives.take(order)).shared()
 
-    def _durations(self, seq: Array, dropped: tuple[int, int] | None) -> Array:
-        durations: Array = np.full(len(seq) + 1, UNFINISHED)
-        if dropped:  # the ends of the last begins before the gap went with it
-            durations[:-1][seq < dropped[0]] = 0
-        begun = self.get("ends", "seq") - self.get("ends", "begin_distance")
-        durations[_lookup(seq, begun)] = self.get("ends", "duration_us")
-        return durations[:-1]
+
+def _calls_of(begins: Begins, calls: Calls, unknown_caller: int) -> tuple[Array, Array]:
+    """For each begin, the calls and eager collectives before its own, and its caller or 0."""
+    anchor = begins.seq - begins.call_distance
+    is_first = np.ones(len(anchor), bool)
+    np.not_equal(anchor[1:], anchor[:-1], out=is_first[1:])
+    firsts = np.flatnonzero(is_first)
+    anchor, eager = anchor[firsts], begins.call_distance[firsts] == 0
+    step = np.searchsorted(calls.seq, anchor) + np.searchsorted(anchor[eager], anchor)
+    caller = np.append(calls.caller, unknown_caller)[_lookup(calls.seq, anchor)]
+    caller[eager] = 0
+    lengths = np.diff(firsts, append=len(is_first))
+    return np.repeat(step, lengths), np.repeat(caller, lengths)
+
+
+def _durations(seq: Array, ends: Ends, dropped: tuple[int, int] | None) -> Array:
+    durations: Array = np.full(len(seq) + 1, UNFINISHED)
+    if dropped:  # the ends of the last begins before the gap went with it
+        durations[:-1][seq < dropped[0]] = 0
+    begun = ends.seq - ends.begin_distance
+    in_turn = np.array_equal(begun, seq[: len(begun)])
+    durations[slice(len(begun)) if in_turn else _lookup(seq, begun)] = ends.duration_us
+    return durations[:-1]
+
+
+def _reordered(begins: Begins, order: Array) -> Begins:
+    ndim = begins.ndim[order]
+    moves = np.cumsum(begins.ndim)[order] - np.cumsum(ndim)
+    dims = begins.dims[np.repeat(moves, ndim) + np.arange(len(begins.dims))]
+    return Begins._make([*(column[order] for column in begins[:-1]), dims])
+
+
+def _program(
+    group: Array, key: Array, occurrence: Array, size: Array, ndim: Array, dims: Array, step: Array
+) -> Program:
+    dims_start = np.cumsum(ndim) - ndim
+    return Program(
+        dims.copy(),
+        digests.mix(group, key, occurrence),
+        group.astype(np.int32),
+        size.astype(np.int32),
+        key.astype(np.int32),
+        _narrow(occurrence),
+        digests.hash_shapes(dims, ndim, dims_start),
+        ndim.astype(np.uint8),
+        _narrow(dims_start),
+        _narrow(step),
+    )
 
 
 def read_digest(
     data: bytes | None,
     catalog: Catalog,
     sites: Sequence[Site],
-    callers: Sequence[tuple[Stack, str]],
+    callers: Callers,
 ) -> Digest | None:
     """None also for one that no recorder wrote, as the trace can do without it."""
     if data is None:
@@ -159,21 +175,12 @@ def read_digest(
     return Digest(message.shift, entries._replace(site=origins, caller=np.zeros_like(origins)))
 
 
-def _array(repeated: Any) -> Array:
-    if hasattr(repeated, "__array__"):  # newer protobuf hands a column over whole
-        return np.asarray(repeated).astype(np.int64)
-    try:
-        return np.fromiter(repeated, np.int64, len(repeated))
-    except OverflowError:
-        raise Inconsistent("a value out of range") from None
-
-
 def _within(column: Array, low: int, high: int) -> bool:
     return not len(column) or bool(column.min() >= low and column.max() <= high)
 
 
 def _narrow(column: Array) -> Array:
-    return column.astype(np.int32) if column.max(initial=0) < 2**31 else column
+    return column.astype(np.int32 if column.max(initial=0) < 2**31 else np.int64)
 
 
 def _lookup(ordered: Array, wanted: Array) -> Array:
@@ -184,14 +191,10 @@ def _lookup(ordered: Array, wanted: Array) -> Array:
 
 
 def _origins(
-    catalog: Catalog,
-    site: Array,
-    caller: Array,
-    sites: Sequence[Site],
-    callers: Sequence[tuple[Stack, str]],
+    catalog: Catalog, site: Array, caller: Array, sites: Sequence[Site], callers: Callers
 ) -> Array:
     choices: list[tuple[Stack | None, str]] = [((), ""), *callers, (None, "")]
-    pairs, rows = np.unique(site * len(choices) + caller, return_inverse=True)
+    pairs, rows = catalog.derive(_distinct, site * len(choices) + caller)
     ids = [
         catalog.origin_id(sites[pair // len(choices) - 1], *choices[pair % len(choices)])
         for pair in pairs.tolist()
@@ -200,31 +203,5 @@ def _origins(
     return origins
 
 
-def _occurrences(begins: Mapping[str, Array], device: Array) -> Array:
-    """The recorder forgets old keys to keep its memory flat. A whole trace can be recounted."""
-    use = mix(begins["group_key"], begins["instance_key"], device)
-    ordered = np.sort(use)
-    repeats = ordered[1:] == ordered[:-1]
-    occurrence: Array = np.zeros(len(use), np.int64)
-    if repeats.any():
-        positions = np.arange(len(use))
-        starts = np.maximum.accumulate(np.where(np.append(False, repeats), 0, positions))
-        occurrence[np.argsort(use, kind="stable")] = positions - starts
-    return occurrence
-
-
-def _program_order(anchor: Array, group: Array, key: Array, turn: Array, device: Array) -> Array:
-    """Within a call, independent collectives start in any order. Their keys have one."""
-    order: Array = np.lexsort((device, turn, key, group, anchor))
-    if not turn.any():
-        return order
-    # Neighbouring keys that repeat within a call are one graph loop, which goes turn by turn.
-    anchor, group, key, turn = anchor[order], group[order], key[order], turn[order]
-    new_call = np.append(True, (np.diff(anchor) != 0) | (np.diff(group) != 0))
-    new_key = new_call | np.append(True, np.diff(key) != 0)
-    starts = np.flatnonzero(new_key)
-    repeats = np.maximum.reduceat(turn, starts) > turn[starts]
-    continues = repeats & np.append(False, repeats[:-1]) & ~new_call[starts]
-    stretch = np.cumsum(~continues)[np.cumsum(new_key) - 1]
-    order = order[np.lexsort((turn, stretch))]
-    return order
+def _distinct(column: Array) -> tuple[Array, Array]:
+    return np.unique(column, return_inverse=True)

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ...recorder.format import wire
 from ..exceptions import EmptyTrace, InputError, NotATrace
@@ -9,6 +10,13 @@ from . import limits
 
 _KNOWN_KINDS = (wire.BEGINS, wire.ENDS, wire.CALLS, wire.EVENTS)
 _LENGTH_DELIMITED = 2
+
+
+class _Count(NamedTuple):
+    """The last seq, and that of each packed kind in the open stretch."""
+
+    seq: int = 0
+    packed: tuple[int, ...] = (0,) * len(wire.PACKED_KINDS)
 
 
 def check_preamble(name: str, head: bytes) -> bool:
@@ -36,7 +44,7 @@ def unfinished_bytes(tail: bytes) -> int:
     start = found + len(wire.SYNC_MARK)
     if found < 0 or start < wire.SYNC_BYTES:
         return 0
-    ends, _, broken = _walk(tail[start:], wire.read_sync(tail, start)[1])
+    ends, _, broken = _walk(tail[start:], _Count(wire.read_sync(tail, start)[1]))
     return 0 if broken else len(tail) - start - (ends[-1] if ends else 0)
 
 
@@ -47,8 +55,12 @@ class Framer:
         self.offset = len(wire.PREAMBLE)  # all before this was handed out
         self.damaged = False
         self.leftover = 0  # bytes of an unfinished record at the end
-        self.last_seq = 0
+        self._count = _Count()
         self._crc = 0
+
+    @property
+    def last_seq(self) -> int:
+        return self._count.seq
 
     def split(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         buffer = b""
@@ -68,7 +80,7 @@ class Framer:
         # No record ends in a zero byte, and a cut one must not be completed by padding.
         is_mapped = buffer.endswith(b"\0") and not (self.offset + len(buffer)) % wire.BLOCK_BYTES
         buffer = buffer.rstrip(b"\0")
-        ends, self.last_seq, broken = _walk(buffer, self.last_seq)
+        ends, self._count, broken = _walk(buffer, self._count)
         self.damaged = broken or len(buffer) > limits.MOST_RECORD_BYTES
         whole = ends[-1] if ends else 0
         # A mapped trace lacks nothing: its process had got no further.
@@ -88,39 +100,49 @@ class Framer:
             actual = zlib.crc32(view[start : end - wire.SYNC_BYTES], self._crc)
             if buffer[end - wire.SYNC_BYTES : end] != wire.sync(actual, seq) or crc != actual:
                 return start, end
-            start, self.last_seq, self._crc = end, seq, 0
+            start, self._count, self._crc = end, _Count(seq), 0
         return start, 0
 
     def _salvage(self, stretch: bytes) -> bytes:
         """The records before a break in the framing. Without one, any value may be the bad one."""
-        ends, _, _ = _walk(stretch, self.last_seq)
+        ends, _, _ = _walk(stretch, self._count)
         usable = ends[-1] if ends and ends[-1] < len(stretch) else 0
         self.offset += usable
         return stretch[:usable]
 
 
-def _walk(data: bytes, seq: int) -> tuple[list[int], int, bool]:
-    """The end of each whole record, the last seq, and whether what is no record follows."""
+def _walk(data: bytes, count: _Count) -> tuple[list[int], _Count, bool]:
+    """The end of each whole record, the count after them, and whether what is no record follows."""
     ends: list[int] = []
-    position = 0
+    seq, packed = count.seq, dict(zip(wire.PACKED_KINDS, count.packed))
+    position, broken = 0, False
     while position < len(data):
         tag, start = _varint(data, position)
         kind = tag >> 3
         if tag & 7 != _LENGTH_DELIMITED or (kind < wire.BEGINS and start <= len(data)):
-            return ends, seq, True
+            broken = True
+            break
         if kind == wire.SYNCS and start <= len(data):
-            return ends, seq, len(data) - position >= wire.SYNC_BYTES
+            broken = len(data) - position >= wire.SYNC_BYTES
+            break
         length, start = _varint(data, start)
         end = start + length
         if end > len(data):
-            return ends, seq, length > limits.MOST_RECORD_BYTES
-        if data.endswith(wire.field(wire.SEQ, seq + 1), start, end):
+            broken = length > limits.MOST_RECORD_BYTES
+            break
+        if kind in packed:
+            if not data.endswith(wire.varint(wire.seq_word(seq + 1, packed[kind])), start, end):
+                broken = True
+                break
+            seq = packed[kind] = seq + 1
+        elif data.endswith(wire.field(wire.SEQ, seq + 1), start, end):
             seq += 1
         elif kind in _KNOWN_KINDS:  # a later release's kind need not be numbered
-            return ends, seq, True
+            broken = True
+            break
         ends.append(end)
         position = end
-    return ends, seq, False
+    return ends, _Count(seq, tuple(packed.values())), broken
 
 
 def _varint(data: bytes, start: int) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import collections
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
 
+from ...recorder.format.cluster import LISTED_OF_MANY
 from ..model.trace import Trace
 
 Span = tuple[int, int]
@@ -30,7 +31,7 @@ class _Job:
         self.ranks: set[int] = set()
         self.joined_ranks: set[int] = set()
         self.tasks: set[str] = set()  # those that some process was meant to be
-        self.clusters: set[int] = set()  # the catalog shares equal job lists
+        self.clusters: set[int] = set()
         self.add(traces)
 
     def add(self, traces: Iterable[Trace]) -> None:
@@ -42,7 +43,7 @@ class _Job:
             for cluster in (*trace.tf_configs, trace.cluster):
                 if cluster.size > 1:
                     self.tasks.add(cluster.task)
-                    self.clusters.add(id(cluster.jobs))
+                    self.clusters.add(cluster.identity)
 
     @property
     def has_formed(self) -> bool:
@@ -82,7 +83,7 @@ def find_jobs(traces: Sequence[Trace]) -> list[list[Trace]]:
         meant_for = (
             job
             for cluster in trace.tf_configs
-            for job in by_cluster.find([id(cluster.jobs)])
+            for job in by_cluster.find([cluster.identity])
             if cluster.task not in job.tasks
         )
         if home := next(beside, None) or next(meant_for, None):
@@ -101,13 +102,14 @@ def _with_clusters(traces: Sequence[Trace]) -> list[_Job]:
     """In the order in which they started."""
     alike: dict[tuple[int, str], list[Trace]] = collections.defaultdict(list)
     for trace in traces:
-        alike[id(trace.cluster.jobs), trace.process.job_id].append(trace)
+        alike[trace.cluster.identity, trace.process.job_id].append(trace)
     jobs: list[_Job] = []
     by_address, by_ports = _Index(), _Index()
     for part in sorted(map(_Job, alike.values()), key=lambda part: part.span):
-        addresses = part.first.cluster.workers
+        cluster = part.first.cluster
+        addresses = cluster.workers[: LISTED_OF_MANY if cluster.order_hash else None]
         # Hosts may spell one another's addresses differently.
-        ports = [tuple(address.rpartition(":")[2] for address in addresses)]
+        ports = [(cluster.size, *(address.rpartition(":")[2] for address in addresses))]
         homes = itertools.chain(
             (job for job in by_address.find(addresses) if _shares_addresses_with(part, job)),
             (job for job in by_ports.find(ports) if _completes(part, job)),

@@ -65,7 +65,7 @@ class Loader:
             if content.stamp != file.stamp:
                 self._read(file, content)
             self._advance(done - self._done)
-        self._catalog.forget_arrays()
+        self._catalog.end_reading()
         self._job = self._assemble(by_path)
         return self._job
 

@@ -31,17 +31,19 @@ _CODE = {"file": Treatment.FILE, "function": Treatment.FUNCTION}
 FIELDS = {
     # The preamble and the syncs are written anew.
     "Trace": _fields(
-        "",
-        "begins ends calls norms events",
+        "packed_ends",
+        "begins packed_begins ends calls norms events",
         magic=_DROP,
         format_version=_DROP,
         gave_up=_DROP,
         syncs=_DROP,
+        packed_norms=_SPECIAL,
     ),
     "Sync": _fields(crc=_DROP, last_seq=_DROP, mark=_DROP),
     "Begins": _fields(
         "site call_distance group_key group_size instance_key occurrence ndim dims time_us seq"
     ),
+    "PackedBegins": _fields("dims words"),
     "Ends": _fields("begin_distance duration_us seq"),
     "Calls": _fields("caller seq"),
     "Norms": _fields("layout step seq", square=_SPECIAL),
@@ -59,7 +61,13 @@ FIELDS = {
         versions=_SPECIAL,
         settings=_SPECIAL,
     ),
-    "Cluster": _fields("task_index", "jobs", task_type=Treatment.JOB),
+    "Cluster": _fields(
+        "task_index unlisted_workers",
+        "jobs",
+        task_type=Treatment.JOB,
+        order_hash=_TOKEN,
+        members_hash=_TOKEN,
+    ),
     "Cluster.Job": _fields(name=Treatment.JOB, addresses=Treatment.ADDRESS),
     "Frame": _fields("id line owner", "blocks", source=Treatment.SOURCE, **_CODE),
     "Frame.Block": _fields("line is_loop relation", source=Treatment.SOURCE),

@@ -5,7 +5,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ...recorder.format.definitions import Owner
+from ...recorder.format.records import NORM_WORDS
 from ..model.redacted import MARK
 from ..tensorflow import errors, frames
 from .fields import FIELDS, Treatment
@@ -83,6 +86,13 @@ class Records:
             number = self._names.number(field, value)
             return number if isinstance(value, int) else f"#{number}"
         return self._replacers[treatment](value)
+
+    def _trace(self, m: Any) -> None:
+        words = np.array(m.packed_norms, np.int64)
+        bits = words[2::NORM_WORDS]
+        squares = self._shared.values.redact_norms(bits.astype(np.uint32).view(np.float32).tolist())
+        bits[:] = np.array(squares, np.float32).view(np.uint32)
+        m.packed_norms[:] = words.tolist()
 
     def _norms(self, m: Any) -> None:
         m.square[:] = self._shared.values.redact_norms(m.square)

@@ -18,9 +18,10 @@ _HALF_A_RECORD = wire.varint(wire.EVENTS << 3 | 2) + wire.varint(9)
 
 
 def rewrite(name: str, stream: IO[bytes], records: Records) -> Iterator[bytes]:
-    gave_up = framing.check_preamble(name, stream.read(len(wire.PREAMBLE)))
-    yield wire.PREAMBLE[: wire.GAVE_UP_OFFSET] + bytes([gave_up])
-    framer, last_seq = framing.Framer(), 0
+    head = stream.read(len(wire.PREAMBLE))
+    gave_up = framing.check_preamble(name, head)
+    yield wire.preamble(head[wire.VERSION_OFFSET], gave_up)
+    framer = framing.Framer()
     for data in framer.split(_blocks(stream)):
         try:
             message = trace_pb2.Trace.FromString(data)
@@ -29,15 +30,12 @@ def rewrite(name: str, stream: IO[bytes], records: Records) -> Iterator[bytes]:
             break
         message.DiscardUnknownFields()  # a later release's, which may hold anything
         records.redact(message)
-        columns = message.begins, message.ends, message.calls, message.norms
-        seqs = [seq for column in columns for seq in column.seq[-1:]]
-        last_seq = max([last_seq, *seqs, *(event.seq for event in message.events[-1:])])
         if stretch := message.SerializeToString(deterministic=True):
-            yield stretch + wire.sync(zlib.crc32(stretch), last_seq)
+            yield stretch + wire.sync(zlib.crc32(stretch), framer.last_seq)
     if framer.leftover:
         yield _DAMAGE if framer.damaged else _HALF_A_RECORD
     elif framer.damaged:
-        yield _DAMAGE + wire.sync(0, last_seq)
+        yield _DAMAGE + wire.sync(0, framer.last_seq)
 
 
 def _blocks(stream: IO[bytes]) -> Iterator[bytes]:

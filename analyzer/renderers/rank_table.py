@@ -104,23 +104,30 @@ def _counts(ranks: Sequence[RankSummary]) -> list[_Cell]:
 
 def _clusters(ranks: Sequence[RankSummary]) -> list[_Cell]:
     """Each is written by the places where the clusters differ, so unlike ones never read alike."""
-    shared = {id(rank.cluster): rank.cluster for rank in ranks}
+    shared = {id(rank.cluster): rank for rank in ranks}
     counts: collections.Counter[tuple[str, ...]] = collections.Counter()
     for key, times in collections.Counter(id(r.cluster) for r in ranks if r.cluster).items():
-        counts[shared[key]] += times
+        counts[shared[key].cluster] += times
     variants = [cluster for cluster, _ in counts.most_common()]
 
-    def describe(cluster: tuple[str, ...]) -> str:
+    def describe(rank: RankSummary) -> str:
+        cluster, size = rank.cluster, wording.count(rank.cluster_size, "worker")
+        if len(cluster) < rank.cluster_size:
+            return f"{size}, in the list of rank {rank.rank}" if len(shared) > 1 else size
         if len(variants) == 1:
             return wording.listing(cluster, 2)
         rival = variants[cluster == variants[0]]
         places = [
             f"{index} is {address}"
-            for index, address in enumerate(cluster)
+            for index, address in enumerate(cluster[: known[rival]])
             if rival[index : index + 1] != (address,)
         ]
-        size = wording.count(len(cluster), "worker")
         return f"{size}; worker {wording.listing(places, _MOST_PLACES)}" if places else size
 
-    texts = {key: describe(cluster) if cluster else "" for key, cluster in shared.items()}
+    # How far each list can be held against another: all the way, unless it is only a beginning.
+    known = {
+        rank.cluster: len(rank.cluster) if len(rank.cluster) < rank.cluster_size else None
+        for rank in shared.values()
+    }
+    texts = {key: describe(rank) if rank.cluster else "" for key, rank in shared.items()}
     return _marked([texts[id(rank.cluster)] for rank in ranks])

@@ -98,12 +98,13 @@ def strategy_without_cluster(evidence: Evidence) -> Iterator[Finding]:
 
 def clusters_differ(evidence: Evidence) -> Iterator[Finding]:
     traces = [t for t in evidence.traces if t.cluster.size > 1]
-    sorts = fold(traces, lambda trace: id(trace.cluster.jobs))
-    if len(sorts) < 2 or len({sort[0].cluster.workers for sort in sorts}) < 2:
+    sorts = fold(traces, lambda trace: trace.cluster.identity)
+    clusters = [sort[0].cluster for sort in sorts]
+    if len({cluster.order_hash or cluster.workers for cluster in clusters}) < 2:
         return
     # Hosts may spell addresses differently and still find each other.
-    same_size = len({sort[0].cluster.size for sort in sorts}) == 1
-    same_members = len({frozenset(sort[0].cluster.workers) for sort in sorts}) == 1
+    same_size = len({cluster.size for cluster in clusters}) == 1
+    same_members = len({c.members_hash or frozenset(c.workers) for c in clusters}) == 1
     is_distinct = len(ranks_of(traces)) == len(traces)
     if same_size and is_distinct and not same_members and not _is_in_trouble(traces):
         return
@@ -112,7 +113,7 @@ def clusters_differ(evidence: Evidence) -> Iterator[Finding]:
         "" if is_distinct else f" Several processes believe they are {who(_claimed_twice(traces))}."
     )
     sides = [
-        _side(sort, f"{sort[0].cluster.task} of {wording.listing(sort[0].cluster.workers)}")
+        _side(sort, f"{sort[0].cluster.task} of {wording.workers(sort[0].cluster)}")
         for sort in sorts
     ]
     summary = f"The workers' TF_CONFIG clusters list {difference}.{twice}"
@@ -233,10 +234,11 @@ def worker_never_joined(evidence: Evidence) -> Iterator[Finding]:
     missing = evidence.job.missing_ranks
     waited = wording.duration(max(t.last_seen_us - t.strategy.time_us for t in stuck if t.strategy))
     sides = [_side(stuck, f"waited {waited} in the strategy's constructor")]
-    workers = stuck[0].cluster.workers
+    workers = evidence.job.workers_of(stuck[0])
     if missing:
         addresses = wording.listing([workers[r] for r in missing[:5] if r < len(workers)])
-        sides.append(Side(tuple(missing), state=f"no trace; expected at {addresses}"))
+        expected = f"; expected at {addresses}" if addresses else ""
+        sides.append(Side(tuple(missing), state=f"no trace{expected}"))
         summary = f"{wording.ranks(missing)} never joined, and {who(stuck)} waited {waited}."
         fix = None
     elif len(stuck) == len(evidence.traces):

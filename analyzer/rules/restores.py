@@ -101,7 +101,9 @@ def _left_equal_weights(evidence: Evidence, restored: dict[Lane, list[Restore]])
     later = [
         check
         for check in evidence.drift.checks
-        if all(summary.seq > last.get(trace, 0) for trace, summary in check.replicas)
+        if all(
+            trace.values.seq_of(summary) > last.get(trace, 0) for trace, summary in check.replicas
+        )
         and compared <= {trace for trace, _ in check.replicas}
     ]
     # A restored step counter is no weight, but parts the weights in the very next step.

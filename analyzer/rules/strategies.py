@@ -72,7 +72,7 @@ def second_cluster(evidence: Evidence) -> Iterator[Finding]:
             f"{who(found)} built another strategy at {wording.cite(second.stack)}, for other "
             "workers than the first. TensorFlow lets a process join only one cluster.",
             [
-                Side(ranks, state=f"{when} {wording.listing(s.cluster.workers)}", stack=s.stack)
+                Side(ranks, state=f"{when} {wording.workers(s.cluster)}", stack=s.stack)
                 for when, s in (("first joined", first), ("then tried", second))
             ],
             ranks if len(found) < len(evidence.traces) else (),

@@ -91,8 +91,6 @@ def _of_preemption(evidence: Evidence) -> str:
 
 
 def of_ranks(evidence: Evidence) -> tuple[RankSummary, ...]:
-    addresses = {id(trace.cluster.jobs): trace for trace in evidence.traces}
-    workers = {key: trace.cluster.workers for key, trace in addresses.items()}
     present = [
         RankSummary(
             trace.rank,
@@ -104,8 +102,9 @@ def of_ranks(evidence: Evidence) -> tuple[RankSummary, ...]:
             trace.process.pid,
             trace.process.probe,
             trace.strategy.devices or () if trace.strategy else (),
-            workers[id(trace.cluster.jobs)],
+            evidence.job.workers_of(trace),
             tuple(trace.process.versions.items()),
+            trace.cluster.size,
         )
         for trace in evidence.traces
     ]

@@ -45,7 +45,8 @@ def weights_before_a_mismatch(evidence: Evidence, chain: Sequence[Finding]) -> I
                 there = (rows.group_key == first.group_key) & (
                     rows.instance_key == first.instance_key
                 )
-                if (rows.seq[there & (rows.occurrence == first.occurrence)] > summary.seq).any():
+                there &= rows.occurrence == first.occurrence
+                if (rows.seq[there] > trace.values.seq_of(summary)).any():
                     yield from _weights_differ(evidence)
 
 

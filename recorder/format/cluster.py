@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import trace_pb2
@@ -13,22 +15,34 @@ TRAINING_JOBS = ("chief", "master", "worker")  # in rank order
 MULTI_WORKER_STRATEGY = "MultiWorkerMirroredStrategy"
 PARAMETER_SERVER_STRATEGY = "ParameterServerStrategy"
 SERVER = "Server"
+# If every rank listed a large cluster, its traces would grow with the square of its size.
+_MOST_LISTED_WHOLE, LISTED_OF_MANY = 256, 16
 
 
 class Cluster(NamedTuple):
     jobs: tuple[tuple[str, tuple[str, ...]], ...] = ()
     task_type: str = ""
     task_index: int = 0
+    # Only as read from a trace. trace.proto says what these are.
+    unlisted_workers: int = 0
+    order_hash: int = 0
+    members_hash: int = 0
 
     @property
     def workers(self) -> tuple[str, ...]:
-        """The addresses of the tasks that train, by rank."""
+        """The addresses of the tasks that train, by rank, as far as they are listed."""
         jobs = dict(self.jobs)
         return sum((jobs.get(name, ()) for name in TRAINING_JOBS), ())
 
     @property
     def size(self) -> int:
-        return sum(len(addresses) for name, addresses in self.jobs if name in TRAINING_JOBS)
+        listed = sum(len(addresses) for name, addresses in self.jobs if name in TRAINING_JOBS)
+        return listed + self.unlisted_workers
+
+    @property
+    def identity(self) -> int:
+        """Equal for equal clusters that one catalog has read, whichever task each is seen from."""
+        return self.order_hash or id(self.jobs)
 
     @property
     def trains(self) -> bool:
@@ -53,8 +67,25 @@ class Cluster(NamedTuple):
         return f"{self.task_type}:{self.task_index}" if self.task_type else ""
 
     def message(self) -> trace_pb2.Cluster:
-        jobs = [trace_pb2.Cluster.Job(name=name, addresses=a) for name, a in self.jobs]
-        return trace_pb2.Cluster(jobs=jobs, task_type=self.task_type, task_index=self.task_index)
+        message = trace_pb2.Cluster(task_type=self.task_type, task_index=self.task_index)
+        jobs = dict(self.jobs)
+        if self.size > _MOST_LISTED_WHOLE:
+            message.order_hash, message.members_hash = _hashes(self.workers)
+            if self.rank and (workers := jobs.get("worker")):
+                jobs["worker"] = workers[:LISTED_OF_MANY]
+                message.unlisted_workers = len(workers) - len(jobs["worker"])
+        for name, addresses in jobs.items():
+            message.jobs.add(name=name, addresses=addresses)
+        return message
+
+
+@functools.lru_cache(maxsize=1)
+def _hashes(workers: tuple[str, ...]) -> tuple[int, int]:
+    def hash_of(addresses: Sequence[str]) -> int:
+        digest = hashlib.blake2b(json.dumps(addresses).encode(), digest_size=8).digest()
+        return int.from_bytes(digest, "little")
+
+    return hash_of(workers), hash_of(sorted(set(workers)))
 
 
 def make_cluster(jobs: Mapping[str, Any], task_type: object, task_index: Any) -> Cluster:

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterable
 from typing import IO
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAGIC = b"\x0a\x09tracediff"
-PREAMBLE = MAGIC + bytes([0x10, FORMAT_VERSION, 0x18, 0])
+
+
+def preamble(version: int, gave_up: bool = False) -> bytes:
+    return MAGIC + bytes([0x10, version, 0x18, gave_up])
+
+
+PREAMBLE = preamble(FORMAT_VERSION)
 VERSION_OFFSET = len(MAGIC) + 1
 GAVE_UP_OFFSET = len(PREAMBLE) - 1
 
 BEGINS, ENDS, CALLS, EVENTS, SYNCS, NORMS = 4, 5, 6, 7, 8, 9
+PACKED_KINDS = PACKED_BEGINS, PACKED_ENDS, PACKED_NORMS = 10, 11, 12
 TIME_US, SEQ = 14, 15
 
 DEFAULT_STALL_SECONDS = 60.0  # where a trace's header names no other
@@ -45,8 +53,31 @@ def field(number: int, value: int) -> bytes:
 def record(kind: int, body: bytes, seq: int, time_us: int | None = None) -> bytes:
     if time_us is not None:
         body += field(TIME_US, time_us)
-    body += field(SEQ, seq)
-    return varint(kind << 3 | 2) + varint(len(body)) + body
+    return _delimited(kind, body + field(SEQ, seq))
+
+
+def words(*values: int) -> bytes:
+    return b"".join(map(varint, values))
+
+
+def packed(kind: int, words: bytes, dims: Iterable[int] = ()) -> bytes:
+    """One record of a packed kind. Only a begin has `dims`."""
+    if kind == PACKED_BEGINS:
+        words = b"".join(field(1, dim) for dim in dims) + _delimited(2, words)
+    return _delimited(kind, words)
+
+
+def seq_word(seq: int, previous: int) -> int:
+    """`previous` is the seq of the last record of the same kind in this stretch, or 0."""
+    return 2 * (seq - previous) + (not previous)
+
+
+def zigzag(value: int) -> int:
+    return value << 1 ^ value >> 63
+
+
+def _delimited(number: int, body: bytes) -> bytes:
+    return varint(number << 3 | 2) + varint(len(body)) + body
 
 
 def sync(crc: int, last_seq: int) -> bytes:

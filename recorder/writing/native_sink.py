@@ -23,8 +23,8 @@ def library() -> ctypes.PyDLL | None:
     with suppress_ours(OSError):
         # PyDLL keeps the GIL. Winning it back from a busy thread would cost milliseconds.
         loaded = ctypes.PyDLL(os.path.join(os.path.dirname(__file__), "_probe.abi3.so"))
-        for name in ("td_now", "td_size", "td_progress", "td_event", "td_record", "td_call"):
-            getattr(loaded, name).restype = ctypes.c_int64
+        for name in ("now", "size", "progress", "event", "record", "packed", "call"):
+            getattr(loaded, f"td_{name}").restype = ctypes.c_int64
         return loaded
     return None
 
@@ -72,6 +72,9 @@ class NativeSink:
 
     def record(self, kind: int, body: bytes) -> int:
         return int(self._c.td_record(kind, body, ctypes.c_int64(len(body))))
+
+    def packed(self, kind: int, words: bytes) -> int:
+        return int(self._c.td_packed(kind, words, ctypes.c_int64(len(words))))
 
     def call(self, slot: int, caller: int) -> int:
         return int(self._c.td_call(slot, caller))

@@ -49,6 +49,9 @@ class Sink(Protocol):
     def record(self, kind: int, body: bytes) -> int:
         """One record of the columns in Trace's field `kind`, which gets a seq and no time."""
 
+    def packed(self, kind: int, words: bytes) -> int:
+        """One record of a packed kind, which gets its seq word."""
+
     def call(self, slot: int, caller: int) -> int: ...
     def set_slot(self, slot: int, call: int) -> None: ...
     def begin(self, probe: Probe, keys: Keys, dims: Sequence[int]) -> Ticket: ...
@@ -78,17 +81,31 @@ class _Position(NamedTuple):
     seq: int = 0
     crc: int = 0  # of the open stretch
     stretch: int = 0
+    # What the next packed records count from, in the open stretch.
+    packed_seqs: tuple[int, ...] = (0,) * len(wire.PACKED_KINDS)
+    instance_key: int = 0
+    begin_us: int = 0
     unwritten: bytes = b""  # the last of `size`, which the file may still lack
 
     def after(self, record: bytes) -> "_Position":
-        size, stretch = self.size + len(record), self.stretch + len(record)
-        crc = zlib.crc32(record, self.crc)
-        moved = _Position(size, self.seq + 1, crc, stretch, self.unwritten + record)
-        return moved.sealed() if stretch >= wire.STRETCH_BYTES else moved
+        moved = self._replace(
+            size=self.size + len(record),
+            seq=self.seq + 1,
+            crc=zlib.crc32(record, self.crc),
+            stretch=self.stretch + len(record),
+            unwritten=self.unwritten + record,
+        )
+        return moved.sealed() if moved.stretch >= wire.STRETCH_BYTES else moved
+
+    def after_packed(self, kind: int, words: bytes, dims: Sequence[int] = ()) -> "_Position":
+        seqs, index = list(self.packed_seqs), wire.PACKED_KINDS.index(kind)
+        words += wire.varint(wire.seq_word(self.seq + 1, seqs[index]))
+        seqs[index] = self.seq + 1
+        return self._replace(packed_seqs=tuple(seqs)).after(wire.packed(kind, words, dims))
 
     def sealed(self) -> "_Position":
         sync = wire.sync(self.crc, self.seq) if self.stretch else b""
-        return _Position(self.size + len(sync), self.seq, 0, 0, self.unwritten + sync)
+        return _Position(self.size + len(sync), self.seq, unwritten=self.unwritten + sync)
 
 
 class PythonSink:
@@ -114,7 +131,8 @@ class PythonSink:
 
     @property
     def size(self) -> int:
-        return self._position.size
+        with self._lock:  # or it might count a record that another thread has yet to write
+            return self._position.size
 
     def now(self) -> int:
         return self._now()
@@ -124,6 +142,9 @@ class PythonSink:
 
     def record(self, kind: int, body: bytes) -> int:
         return self._append(lambda seq: wire.record(kind, body, seq))
+
+    def packed(self, kind: int, words: bytes) -> int:
+        return self._advance(lambda position: position.after_packed(kind, words))
 
     def call(self, slot: int, caller: int) -> int:
         call = self.record(wire.CALLS, wire.field(1, caller))
@@ -137,27 +158,29 @@ class PythonSink:
     def begin(self, probe: Probe, keys: Keys, dims: Sequence[int]) -> Ticket:
         call = self._slots.get(probe.slot)
 
-        def record(seq: int) -> bytes:
-            distance = seq - call if call else 0
-            columns = probe.site, distance, keys.group_key, keys.group_size, keys.instance_key
-            fields = [wire.field(*column) for column in enumerate((*columns, uses, len(dims)), 1)]
-            fields += [wire.field(8, dim) for dim in dims]
-            return wire.record(wire.BEGINS, b"".join(fields), seq, now)
+        def record(position: _Position) -> _Position:
+            distance = position.seq + 1 - call if call else 0
+            words = wire.words(
+                *(probe.site, distance, keys.group_key, keys.group_size, uses, len(dims)),
+                *(wire.zigzag(keys.instance_key - position.instance_key), now - position.begin_us),
+            )
+            begun = position._replace(instance_key=keys.instance_key, begin_us=now)
+            return begun.after_packed(wire.PACKED_BEGINS, words, dims)
 
         with self._lock:
             uses = self._count_use((keys.group_key, keys.instance_key, probe.device))
             now = self.now()
             self.progress += 1
-            return self._append(record), now
+            return self._advance(record), now
 
     def end(self, ticket: Ticket) -> None:
-        def record(seq: int) -> bytes:
-            body = wire.field(1, seq - ticket[0]) + wire.field(2, self.now() - ticket[1])
-            return wire.record(wire.ENDS, body, seq)
+        def record(position: _Position) -> _Position:
+            words = wire.words(position.seq + 1 - ticket[0], self.now() - ticket[1])
+            return position.after_packed(wire.PACKED_ENDS, words)
 
         with self._lock:
             self.progress += 1
-            self._append(record)
+            self._advance(record)
 
     def seal(self) -> None:
         self._advance(_Position.sealed)

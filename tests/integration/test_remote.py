@@ -129,8 +129,8 @@ def test_follow_outlasts_a_dashboard_that_is_down_and_a_compaction(tmp_path, job
         assert "trying again" in uploader.stderr.readline()
         with dashboard(tmp_path / "data", port=port):
             assert wait_until(lambda: has_arrived(5))
-            rank.steps(4000)
-            assert wait_until(lambda: has_arrived(4005))
+            rank.steps(8000)
+            assert wait_until(lambda: has_arrived(8005))
         Compactor(rank.recording, 250_000).compact()
         with dashboard(tmp_path / "data", port=port):
             assert wait_until(lambda: has_arrived(1))

@@ -45,7 +45,7 @@ def test_a_store_from_the_first_release_opens_unchanged(tmp_path):
 
 
 def test_a_damaged_copy_never_replaces_a_good_trace(client, job, tmp_path):
-    good = job.healthy(steps=1000)[0].path.read_bytes()
+    good = job.healthy(steps=2000)[0].path.read_bytes()
     damaged = good[:30_000] + bytes([good[30_000] ^ 1]) + good[30_001:]
     assert "mine.pb, which is damaged" in put(client, damaged).json["warnings"][0]
     assert put(client, good).status_code == 200

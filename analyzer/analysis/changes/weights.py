@@ -13,7 +13,7 @@ from ....recorder.format.definitions import Layout, Phase
 from ...model.catalog import Array
 from ...model.trace import Trace
 from ...model.values import Summary
-from ..drift import Check, Onset, Replica, Track
+from ..drift import Check, Holders, Onset, Track
 from .variables import Variable, summaries_of
 
 _SUDDEN = 30  # times the distance before. Rounding errors grow more slowly than that
@@ -37,7 +37,7 @@ class Pair:
     def values_at(self, check: Check) -> tuple[float, float]:
         """Of a scalar, whose summary gives its value."""
         keys = self.good.entry.key, self.bad.entry.key
-        good, bad = (_scalar(r.summary, key) for r, key in zip_equal(check.replicas, keys))
+        good, bad = (_scalar(h.summary, key) for h, key in zip_equal(check.holders, keys))
         return good, bad
 
 
@@ -83,7 +83,7 @@ def follow(good: Trace, bad: Trace, pairs: Sequence[tuple[Variable, Variable]]) 
                 if a.entry.key in here and b.entry.key in there
             ]
             found = _common(our_looks, their_looks) if shared else ()
-            if checks := [Check((Replica(good, a), Replica(bad, b))) for a, b in found]:
+            if checks := [Check((Holders(a, [good]), Holders(b, [bad]))) for a, b in found]:
                 numbers, *columns = (list(column) for column in zip_equal(*shared))
                 gaps, norms = _measure(checks, columns)
                 for column, number in enumerate(numbers):
@@ -129,7 +129,7 @@ def _measure(checks: Sequence[Check], columns: Sequence[list[int]]) -> tuple[Arr
     """By check and variable: the distance, and the larger norm."""
     sums, norms = [], []
     for side, chosen in enumerate(columns):
-        summaries = [check.replicas[side].summary for check in checks]
+        summaries = [check.holders[side].summary for check in checks]
         sums.append(np.array([summary.sums[chosen] for summary in summaries], np.float64))
         norms.append(np.array([summary.norms[chosen] for summary in summaries]))
     a, b = sums

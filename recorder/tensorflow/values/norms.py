@@ -30,9 +30,9 @@ class Writer:
         squares = [2 * half for half in halves.tolist()]
         if self.gradients:
             total = sum(squares[: self.gradients])
-            packed = struct.pack("<Bf", 3 << 3 | 5, math.inf if total > _LARGEST_FLOAT else total)
-            body = wire.field(1, self.layout) + wire.field(2, step) + packed
-            self._recording.sink.record(wire.NORMS, body)
+            square = struct.pack("<f", math.inf if total > _LARGEST_FLOAT else total)
+            words = wire.words(self.layout, step, int.from_bytes(square, "little"))
+            self._recording.sink.packed(wire.PACKED_NORMS, words)
         not_finite = [i for i, square in enumerate(squares) if not square <= _LARGEST_FLOAT]
         is_due = self.gradients > 1 and (step <= _EARLY_STEPS or step % self.period == 0)
         if is_due or not_finite != self._not_finite:

@@ -10,7 +10,7 @@ from collections import deque
 # A short job is checked whole at every step.
 _FREE_SECONDS, _FREE_BYTES = 2.0, 400_000
 _SHARE_OF_TIME = 0.002
-_BYTES_FOR_EACH_RECORD = 1.0  # of about 21
+_BYTES_FOR_EACH_RECORD = 1.0  # of about 11
 
 
 class Schedule:

@@ -11,7 +11,8 @@
 #include "internal.h"
 
 /* These mirror wire.py and sink.py. */
-enum { BEGINS = 4, ENDS = 5, CALLS = 6, EVENTS = 7, TIME_US = 14, SEQ = 15 };
+enum { CALLS = 6, EVENTS = 7, PACKED_BEGINS = 10, PACKED_ENDS = 11, KINDS = 16 };
+enum { TIME_US = 14, SEQ = 15 };
 enum { STRETCH_BYTES = 16384, SLOTS = 65536 };
 static const uint8_t MARK[8] = {0xff, 0xf5, 't', 'd', 's', 'y', 'n', 0xfe};
 
@@ -25,6 +26,9 @@ static struct {
   int is_ending;
   int64_t seq, progress, origin_ns, last_record_us, last_progress_us, stretch;
   uint32_t crc;
+  struct {
+    int64_t seqs[KINDS], instance_key, time_us;
+  } previous; /* what the next packed records count from, in the open stretch */
 } trace;
 static int64_t slots[SLOTS];
 
@@ -88,20 +92,40 @@ static void seal(void) {
   memcpy(at, MARK, sizeof MARK);
   file_append(&(struct iovec){sync, sizeof sync}, 1, may_copy());
   trace.crc = trace.stretch = 0;
+  memset(&trace.previous, 0, sizeof trace.previous);
 }
 
-/* Frame `body` as one record, stamped with the next seq and, unless negative, a time. */
-static int64_t write_record(int field, const uint8_t *body, size_t length, int64_t time_us) {
-  uint8_t head[11] = {(uint8_t)(field << 3 | 2)}, tail[22], *end = tail;
-  if (time_us >= 0) end = put_field(end, TIME_US, trace.last_record_us = time_us);
-  end = put_field(end, SEQ, ++trace.seq);
-  size_t head_length = put_varint(head + 1, length + (end - tail)) - head;
-  struct iovec parts[] = {{head, head_length}, {(void *)body, length}, {tail, end - tail}};
+/* Frame `body` and then `tail` as one record, which takes the next seq. */
+static int64_t append(int field, struct iovec body, struct iovec tail) {
+  uint8_t head[11] = {(uint8_t)(field << 3 | 2)};
+  size_t head_length = put_varint(head + 1, body.iov_len + tail.iov_len) - head;
+  struct iovec parts[] = {{head, head_length}, body, tail};
+  trace.seq++;
   for (struct iovec *part = parts; part < parts + 3; trace.stretch += part++->iov_len)
     trace.crc = crc_update(trace.crc, part->iov_base, part->iov_len);
   file_append(parts, 3, may_copy());
   if (trace.stretch >= STRETCH_BYTES) seal();
   return trace.seq;
+}
+
+/* Stamps `body` with its seq and, unless negative, a time. */
+static int64_t write_record(int field, const uint8_t *body, size_t length, int64_t time_us) {
+  uint8_t tail[22], *end = tail;
+  if (time_us >= 0) end = put_field(end, TIME_US, trace.last_record_us = time_us);
+  end = put_field(end, SEQ, trace.seq + 1);
+  return append(field, (struct iovec){(void *)body, length}, (struct iovec){tail, end - tail});
+}
+
+static uint8_t *put_seq_word(uint8_t *at, int field) {
+  int64_t *previous = &trace.previous.seqs[field % KINDS];
+  at = put_varint(at, 2 * (trace.seq + 1 - *previous) + !*previous);
+  *previous = trace.seq + 1;
+  return at;
+}
+
+static int64_t write_packed(int field, const uint8_t *words, size_t length) {
+  uint8_t tail[10], *end = put_seq_word(tail, field);
+  return append(field, (struct iovec){(void *)words, length}, (struct iovec){tail, end - tail});
 }
 
 /* ---- Records ---- */
@@ -121,6 +145,14 @@ int64_t td_record(int field, const uint8_t *body, int64_t length) {
   return seq;
 }
 
+int64_t td_packed(int field, const uint8_t *words, int64_t length) {
+  lock();
+  trace.last_record_us = td_now();
+  int64_t seq = write_packed(field, words, length);
+  unlock();
+  return seq;
+}
+
 int64_t td_call(int slot, int caller) {
   uint8_t body[11];
   int64_t seq = td_record(CALLS, body, put_field(body, 1, caller) - body);
@@ -130,31 +162,39 @@ int64_t td_call(int slot, int caller) {
 
 void td_begin(int site, int slot, int device, int group_size, int group_key, int instance_key,
               int ndim, const int64_t *dims, td_ticket *ticket) {
-  uint8_t body[11 * (7 + TD_MAX_DIMS)], *at = body;
+  uint8_t shape[11 * TD_MAX_DIMS], *shape_end = shape;
+  uint8_t words[2 + 9 * 10] = {2 << 3 | 2}, *at = words + 2; /* its length takes one byte */
   int64_t call = slots[slot & (SLOTS - 1)];
   if (ndim > TD_MAX_DIMS) ndim = TD_MAX_DIMS;
+  for (int i = 0; i < ndim; i++) shape_end = put_field(shape_end, 1, dims[i]);
   lock();
-  at = put_field(at, 1, site);
-  at = put_field(at, 2, call ? trace.seq + 1 - call : 0);
-  at = put_field(at, 3, group_key);
-  at = put_field(at, 4, group_size);
-  at = put_field(at, 5, instance_key);
-  at = put_field(at, 6, count_use(group_key, instance_key, device));
-  at = put_field(at, 7, ndim);
-  for (int i = 0; i < ndim; i++) at = put_field(at, 8, dims[i]);
-  ticket->time_us = trace.last_progress_us = td_now();
-  ticket->seq = write_record(BEGINS, body, at - body, ticket->time_us);
+  int64_t now = trace.last_record_us = trace.last_progress_us = td_now();
+  int64_t key_change = instance_key - trace.previous.instance_key;
+  at = put_varint(at, site);
+  at = put_varint(at, call ? trace.seq + 1 - call : 0);
+  at = put_varint(at, group_key);
+  at = put_varint(at, group_size);
+  at = put_varint(at, count_use(group_key, instance_key, device));
+  at = put_varint(at, ndim);
+  at = put_varint(at, key_change < 0 ? -2 * key_change - 1 : 2 * key_change);
+  at = put_varint(at, now - trace.previous.time_us);
+  at = put_seq_word(at, PACKED_BEGINS);
+  words[1] = (uint8_t)(at - words - 2);
+  trace.previous.instance_key = instance_key;
+  trace.previous.time_us = ticket->time_us = now;
+  ticket->seq = append(PACKED_BEGINS, (struct iovec){shape, shape_end - shape},
+                       (struct iovec){words, at - words});
   trace.progress++;
   unlock();
 }
 
 void td_end(const td_ticket *ticket) {
-  uint8_t body[22], *at = body;
+  uint8_t words[2 * 10], *at = words;
   lock();
   trace.last_record_us = trace.last_progress_us = td_now();
-  at = put_field(at, 1, trace.seq + 1 - ticket->seq);
-  at = put_field(at, 2, trace.last_progress_us - ticket->time_us);
-  write_record(ENDS, body, at - body, -1);
+  at = put_varint(at, trace.seq + 1 - ticket->seq);
+  at = put_varint(at, trace.last_progress_us - ticket->time_us);
+  write_packed(PACKED_ENDS, words, at - words);
   trace.progress++;
   unlock();
 }

@@ -19,5 +19,7 @@ void td_set_slot(int slot, int64_t call);
  * `field` is a field of Trace below 16, whose message has `seq` as field 15. */
 int64_t td_event(const uint8_t *body, int64_t length);
 int64_t td_record(int field, const uint8_t *body, int64_t length);
+/* The same for a packed kind, whose `words` get their seq word. */
+int64_t td_packed(int field, const uint8_t *words, int64_t length);
 
 #endif

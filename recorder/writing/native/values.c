@@ -9,16 +9,21 @@
 #include "sink.h"
 
 /* These mirror trace.proto. */
-enum { NORMS = 9, SUMMARY = 21, SQUARES = 7, EARLY_STEPS = 64, HEAD = 64 };
-enum { FIXED32 = 5, DELIMITED = 2 };
+enum { PACKED_NORMS = 12, SUMMARY = 21, SQUARES = 7, EARLY_STEPS = 64, HEAD = 64 };
+enum { DELIMITED = 2 };
 
 static int64_t steps;
 
 int64_t td_add_steps(int count) { return __atomic_add_fetch(&steps, count, __ATOMIC_RELAXED); }
 
-static uint8_t *put_float(uint8_t *at, float value) {
+static uint32_t bits_of(float value) {
   uint32_t bits;
   memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+static uint8_t *put_float(uint8_t *at, float value) {
+  uint32_t bits = bits_of(value);
   for (int byte = 0; byte < 4; byte++, bits >>= 8) *at++ = (uint8_t)bits;
   return at;
 }
@@ -26,9 +31,8 @@ static uint8_t *put_float(uint8_t *at, float value) {
 static void write_total(int64_t layout, int64_t step, const float *halves, int64_t count) {
   double total = 0;
   for (int64_t i = 0; i < count; i++) total += 2.0 * halves[i];
-  uint8_t body[HEAD], *at = put_field(put_field(body, 1, layout), 2, step);
-  *at++ = 3 << 3 | FIXED32;
-  td_record(NORMS, body, put_float(at, (float)total) - body);
+  uint8_t words[HEAD], *at = put_varint(put_varint(words, layout), step);
+  td_packed(PACKED_NORMS, words, put_varint(at, bits_of((float)total)) - words);
 }
 
 static void write_members(int64_t layout, int64_t step, const float *halves, int count) {

@@ -21,7 +21,7 @@ from tracediff.analyzer.renderers import table
 from tracediff.analyzer.renderers.text import to_text
 from tracediff.recorder import trace_pb2
 from tracediff.recorder.backports import zip_equal
-from tracediff.recorder.format import wire
+from tracediff.recorder.format import records, wire
 from tracediff.recorder.writing.compaction import Compactor
 
 
@@ -49,8 +49,8 @@ def read_beside_rank_0(long_job, data):
 
 def test_a_trace_is_one_valid_protobuf_message(long_job):
     message = trace_pb2.Trace.FromString(long_job[1])
-    assert (message.magic, message.format_version) == ("tracediff", 1)
-    assert list(message.begins.instance_key) == list(range(100, 1000))
+    assert (message.magic, message.format_version) == ("tracediff", 2)
+    assert list(records.read(message).begins.instance_key) == list(range(100, 1000))
 
 
 @settings(max_examples=120)
@@ -139,7 +139,7 @@ def test_a_gzip_that_was_cut_gives_what_it_holds(long_job):
         (b"", "is empty"),
         (wire.PREAMBLE[:7], "ends inside its header"),
         (b"\x08\x01\x12\x03abc", "is not a tracediff trace"),
-        (wire.MAGIC + b"\x10\x02\x18\x00", "format version 2.*Upgrade"),
+        (wire.MAGIC + b"\x10\x03\x18\x00", "format version 3.*Upgrade"),
         (b"PK\x03\x04 not really", "cannot be read"),
     ],
 )

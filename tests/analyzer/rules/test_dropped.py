@@ -8,7 +8,7 @@ from tracediff.recorder.format.definitions import Label, Member
 from tracediff.recorder.writing.compaction import Compactor
 from tracediff.recorder.writing.digesting import RunningDigest
 
-STEPS, FAULT = 900, 400
+STEPS, FAULT = 1700, 750
 
 
 def train(job, act=lambda rank, step: None, caps=(125_000, 105_000), step=None):

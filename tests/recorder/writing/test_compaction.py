@@ -66,3 +66,30 @@ def test_definitions_without_end_stop_the_recording_under_the_cap(tmp_path, prob
     (warning,), (trace,) = warnings(done), load(tmp_path).traces
     assert "TRACEDIFF_MAX_MB" in warning and trace.gave_up and trace.damaged_at is None
     assert 200_000 < (tmp_path / "rank0.pb").stat().st_size <= 250_000
+
+
+def test_a_compaction_waits_for_a_record_that_is_being_written(tmp_path):
+    code = """
+    import threading
+    from tracediff.recorder.writing import tracefile
+    from tracediff.recorder.writing.compaction import Compactor
+    reduce(8000)
+    write_at, bridge, begun = tracefile.write_at, Compactor._bridge, threading.Event()
+    def write_slowly(*arguments):
+        if threading.current_thread() is writer:
+            begun.set()
+            time.sleep(0.3)
+        write_at(*arguments)
+    def bridge_beside_a_writer(*arguments):
+        writer.start()
+        begun.wait()
+        return bridge(*arguments)
+    writer = threading.Thread(target=reduce)
+    tracefile.write_at, Compactor._bridge = write_slowly, bridge_beside_a_writer
+    Compactor(recording, 250_000).compact()
+    writer.join()
+    """
+    done = drive(tmp_path, code, probe="python")
+    assert (done.returncode, done.stderr) == (0, "")
+    trace = only_trace(tmp_path)
+    assert trace.dropped and keys_of(trace)[-1] == 8001

@@ -11,10 +11,12 @@ from real import python, wait_until
 from tracediff.analyzer import load
 from tracediff.analyzer.reading.following import Tail
 from tracediff.recorder import trace_pb2
+from tracediff.recorder.format import records
 
 TWINS = """
 import random, sys
 from tracediff.recorder import trace_pb2
+from tracediff.recorder.format import records, wire
 from tracediff.recorder.writing import native_sink, tracefile
 from tracediff.recorder.writing.sink import Keys, Probe, PythonSink
 
@@ -32,6 +34,8 @@ def exercise(sink):
             sink.end(begun.pop(chance.randrange(len(begun))))
         elif roll < 0.91:
             sink.record(15, b"\\x08\\x01" * chance.randrange(99))
+        elif roll < 0.93:
+            sink.packed(wire.PACKED_NORMS, wire.words(1, turn, chance.randrange(2**32)))
         elif roll < 0.98:
             sink.call(chance.randrange(3), chance.randrange(1, 999))
         elif roll < 0.999:
@@ -48,8 +52,10 @@ exercise(native)
 native.forget()  # or it would add heartbeats
 # The clock is the one input that cannot be given to C, so Python is given what C saw.
 seen = trace_pb2.Trace.FromString(open(path, "rb").read())
-times = dict(zip(seen.begins.seq, seen.begins.time_us)) | {e.seq: e.time_us for e in seen.events}
-for seq, distance, took in zip(seen.ends.seq, seen.ends.begin_distance, seen.ends.duration_us):
+begins, ends, *_ = records.read(seen)
+times = dict(zip(begins.seq.tolist(), begins.time_us.tolist()))
+times |= {event.seq: event.time_us for event in seen.events}
+for distance, took, seq in zip(*(column.tolist() for column in ends)):
     times[seq] = times[seq - distance] + took
 clock = (times[seq] for seq in sorted(times))
 exercise(PythonSink(*tracefile.create(sys.argv[1], "python"), clock.__next__))
@@ -96,9 +102,10 @@ def test_a_trace_that_ends_is_one_message_even_with_records_after_our_atexit(
     """
     assert drive(tmp_path, code, probe=probe).returncode == status
     message = trace_pb2.Trace.FromString((tmp_path / "rank0.pb").read_bytes())
+    begins = records.read(message).begins
     first_exit = next(event for event in message.events if event.HasField("exit"))
-    assert list(message.begins.instance_key) == list(range(1, 1002))
-    assert message.begins.seq[-1] > first_exit.seq and first_exit.exit.status == status
+    assert list(begins.instance_key) == list(range(1, 1002))
+    assert begins.seq[-1] > first_exit.seq and first_exit.exit.status == status
 
 
 @SINKS
@@ -185,7 +192,7 @@ def test_a_full_disk_costs_one_warning_and_keeps_what_fitted(tmp_path, probe):
     assert not libc.mount(b"none", {bytes(tmp_path / "small")!r}, b"tmpfs", 0, b"size=64k")
     """
     code = f"""
-    reduce(3000)
+    reduce(6000)
     print(sink.error)
     reduce_until(lambda: session.failed)
     time.sleep(0.1)

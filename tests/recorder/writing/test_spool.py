@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 
 import freezable_mount
+import psutil
 import pytest
 from driven import SINKS, drive, driving, keys_of, only_trace, script, warnings
 from real import TRACEDIFF, background, environment, python, wait_until
 
 from tracediff.analyzer import InputError, load
 from tracediff.recorder import trace_pb2
+from tracediff.recorder.format import records
 from tracediff.recorder.writing.mounts import remote_file_system
 
 
@@ -40,9 +42,14 @@ def on_frozen_mount(tmp_path, code, probe, **variables):
         pytest.skip("needs /dev/fuse and a mount namespace")
     environ = environment(tmp_path / "link", TRACEDIFF_PROBE=probe, **variables)
     options = {"env": environ, "stdin": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with background(*command, sys.executable, "-c", script(code), **options) as job:
+    command += [sys.executable, "-c", script(code)]
+    with background(*command, **options) as job:
         try:
             yield job
+        except BaseException:  # a job that lived on would hold the pipe, and hang the suite
+            for child in psutil.Process(job.pid).children():
+                child.kill()
+            raise
         finally:
             frozen.unlink(missing_ok=True)
 
@@ -101,7 +108,7 @@ def test_at_exit_the_trace_is_whole_and_the_spool_is_gone(traces, spooled, probe
     done = drive(traces, code, probe=probe, **spooled)
     assert (done.returncode, done.stderr, os.listdir(spooled["TMPDIR"])) == (3, "", [])
     message = trace_pb2.Trace.FromString((traces / f"rank0.{int(done.stdout)}.pb").read_bytes())
-    assert (len(message.ends.seq), message.events[-1].exit.status) == (500, 3)
+    assert (len(records.read(message).ends.seq), message.events[-1].exit.status) == (500, 3)
     assert (traces / "rank0.pb").read_text() == "earlier"
 
 

@@ -1,0 +1,137 @@
+"""A trace's begins, ends, calls and norms as columns, from either way of writing them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import trace_pb2
+
+Array = NDArray[Any]
+
+BEGIN_WORDS, END_WORDS, NORM_WORDS = 9, 3, 4
+# A record still says which collective it is without these, so they read as 0 where absent.
+_OPTIONAL = ("call_distance", "group_size", "occurrence", "ndim", "time_us", "duration_us")
+
+
+class Inconsistent(ValueError):
+    """Records that parse, but that no recorder wrote."""
+
+
+class Begins(NamedTuple):
+    """In the order of a packed begin's words."""
+
+    site: Array
+    call_distance: Array
+    group_key: Array
+    group_size: Array
+    occurrence: Array
+    ndim: Array
+    instance_key: Array
+    time_us: Array
+    seq: Array
+    dims: Array  # every shape, end to end
+
+
+class Ends(NamedTuple):
+    begin_distance: Array
+    duration_us: Array
+    seq: Array
+
+
+class Calls(NamedTuple):
+    caller: Array
+    seq: Array
+
+
+class Norms(NamedTuple):
+    step: Array
+    square: Array
+    seq: Array
+
+
+class Records(NamedTuple):
+    begins: Begins
+    ends: Ends
+    calls: Calls
+    norms: Norms
+
+
+def read(message: trace_pb2.Trace, earlier: Sequence[Records] = ()) -> Records:
+    """`earlier` is needed only where `message` starts in the middle of a stretch."""
+    if message.HasField("packed_begins") or message.packed_ends or message.packed_norms:
+        if message.begins.seq or message.ends.seq or message.norms.seq:
+            raise Inconsistent("records of two formats")
+        begins = _unpack_begins(message.packed_begins, [records.begins for records in earlier])
+        ends = Ends(*_unpack(message.packed_ends, END_WORDS, [r.ends.seq for r in earlier]))
+        _, step, bits, seq = _unpack(
+            message.packed_norms, NORM_WORDS, [r.norms.seq for r in earlier]
+        )
+        norms = Norms(step, bits.astype(np.uint32).view(np.float32), seq)
+    else:
+        begins = Begins(*_columns(message.begins, Begins._fields))
+        ends = Ends(*_columns(message.ends, Ends._fields))
+        step, seq = _columns(message.norms, ("step", "seq"))
+        norms = Norms(step, np.asarray(message.norms.square, np.float32), seq)
+    if len(begins.dims) != begins.ndim.sum() or len(norms.square) != len(norms.seq):
+        raise Inconsistent("columns of unequal length")
+    return Records(begins, ends, Calls(*_columns(message.calls, Calls._fields)), norms)
+
+
+def _columns(message: Any, names: Iterable[str]) -> list[Array]:
+    count, columns = len(message.seq), []
+    for name in names:
+        column = _array(getattr(message, name))
+        if name in _OPTIONAL and not len(column):
+            column = np.zeros(count, np.int64)
+        if name != "dims" and len(column) != count:
+            raise Inconsistent("columns of unequal length")
+        columns.append(column)
+    return columns
+
+
+def _unpack_begins(packed: trace_pb2.PackedBegins, earlier: Sequence[Begins]) -> Begins:
+    words = _by_column(packed.words, BEGIN_WORDS)
+    keys = words[-3]
+    np.bitwise_xor(keys >> 1, -(keys & 1), out=keys)  # undoes the zigzag
+    last = next((begins for begins in reversed(earlier) if len(begins.seq)), None)
+    _add_up(words[-3:], [last.instance_key[-1], last.time_us[-1], last.seq[-1]] if last else 0)
+    return Begins._make([*words, _array(packed.dims)])
+
+
+def _unpack(packed: Any, width: int, earlier_seqs: Sequence[Array]) -> Array:
+    words = _by_column(packed, width)
+    _add_up(words[-1:], next((seqs[-1] for seqs in reversed(earlier_seqs) if len(seqs)), 0))
+    return words
+
+
+def _by_column(repeated: Any, width: int) -> Array:
+    if len(repeated) % width:
+        raise Inconsistent("a record of the wrong length")
+    return _array(repeated).reshape(-1, width).T.copy()
+
+
+def _add_up(differences: Array, before: Any) -> None:
+    """In place. The last row is of seq, whose low bit marks where all start over from 0."""
+    if not differences.size:
+        return
+    starts_over = differences[-1] & 1 == 1
+    differences[-1] >>= 1
+    if not starts_over[0]:
+        differences[:, 0] += before
+        starts_over[0] = True
+    starts = np.flatnonzero(starts_over)
+    differences[:, starts[1:]] -= np.add.reduceat(differences, starts, axis=1)[:, :-1]
+    np.cumsum(differences, axis=1, out=differences)
+
+
+def _array(repeated: Any) -> Array:
+    if hasattr(repeated, "__array__"):  # newer protobuf hands a column over whole
+        return np.asarray(repeated).astype(np.int64, copy=False)
+    try:
+        return np.fromiter(repeated, np.int64, len(repeated))
+    except OverflowError:
+        raise Inconsistent("a value out of range") from None
