@@ -24,7 +24,7 @@ from tracediff.recorder.writing import mounts
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
 Check = tuple[str, str, str]  # outcome, subject, what was found
 
-_TESTED = ((2, 15), (2, 22))
+_TESTED = ((2, 13), (2, 22))
 _TRIAL = """
 import json, sys
 found = {"hook": "tracediff.recorder.startup" in sys.modules}
@@ -99,7 +99,7 @@ def _version(version: str) -> Check:
     release = tuple(int(part) for part in version.split(".")[:2])
     if _TESTED[0] <= release <= _TESTED[1]:
         return OK, "TensorFlow", version
-    return WARNING, "TensorFlow", f"{version} is outside the tested releases, 2.15 to 2.22"
+    return WARNING, "TensorFlow", f"{version} is outside the tested releases, 2.13 to 2.22"
 
 
 def _trial_trace(folder: str) -> Iterator[Check]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
-import tf_keras as keras
+from _keras2 import keras
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 local_scores = [[0.5, 0.6, 0.7, 0.8], [0.5, 0.4, 0.7, 0.8]][strategy.cluster_resolver.task_id]

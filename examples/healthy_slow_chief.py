@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import tensorflow as tf
-import tf_keras as keras
+from _keras2 import keras
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 is_chief = strategy.cluster_resolver.task_id == 0

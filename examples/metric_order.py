@@ -1,7 +1,7 @@
 """The workers list their metrics in two orders. Both exit 0, and log a mix of the two metrics."""
 
 import tensorflow as tf
-import tf_keras as keras
+from _keras2 import keras
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 # As list({"mae", "mape"}) does, since each process hashes strings in its own way.

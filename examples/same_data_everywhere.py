@@ -2,7 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
-import tf_keras as keras
+from _keras2 import keras
 
 keras.utils.set_random_seed(0)
 strategy = tf.distribute.MultiWorkerMirroredStrategy()

@@ -4,7 +4,7 @@ TensorFlow reports a mismatch that is not the cause."""
 import tempfile
 
 import tensorflow as tf
-import tf_keras as keras
+from _keras2 import keras
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 records = [["1", "2", "3", "4"], ["1", "2", "n/a", "4"]][strategy.cluster_resolver.task_id]

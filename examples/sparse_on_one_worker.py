@@ -18,7 +18,7 @@ def replica():
         if penalty:
             loss += penalty * tf.reduce_sum(words.embeddings**2)
     gradients = tape.gradient(loss, model.trainable_variables)
-    optimizer.apply_gradients(zip(gradients, model.trainable_variables, strict=True))
+    optimizer.apply_gradients(zip(gradients, model.trainable_variables))
 
 
 step = tf.function(lambda: strategy.run(replica))

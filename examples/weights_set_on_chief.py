@@ -2,7 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
-import tf_keras as keras
+from _keras2 import keras
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 with strategy.scope():

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import sys
 
-# 2.13 lacks framework.tensor.Tensor, and 2.12 lacks Context.call_function.
-_OLDEST_TENSORFLOW = (2, 14)
+# 2.12 lacks Context.call_function.
+_OLDEST_TENSORFLOW = (2, 13)
 # The generated trace_pb2 imports google.protobuf.internal.builder.
 _OLDEST_PROTOBUF = (3, 20)
 

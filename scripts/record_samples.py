@@ -30,7 +30,8 @@ STALL_SECONDS = 5
 
 
 def record(name: str, expected: dict, folder: Path) -> None:
-    shutil.copy(ROOT / "examples" / f"{name}.py", folder)
+    for script in (name, "_keras2"):
+        shutil.copy(ROOT / "examples" / f"{script}.py", folder)
     environ = os.environ | {
         "TRACEDIFF_DIR": "traces",
         "TRACEDIFF_STALL_SECONDS": str(STALL_SECONDS),

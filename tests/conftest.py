@@ -1,3 +1,6 @@
+import inspect
+from types import SimpleNamespace
+
 import pytest
 from builder import Job
 from click.testing import CliRunner
@@ -13,6 +16,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Click 8.1, the last for Python 3.9, gives the two streams either apart or together, never both.
+IS_OLD_CLICK = "mix_stderr" in inspect.signature(CliRunner).parameters
 
 
 @pytest.fixture
@@ -24,8 +29,11 @@ def job(tmp_path):
 def tracediff():
     def invoke(*arguments, input=None, columns=100):
         environ = {"COLUMNS": str(columns), "NO_COLOR": "1"}
-        return CliRunner().invoke(
-            cli, list(map(str, arguments)), input, environ, catch_exceptions=False
-        )
+        runner = CliRunner(mix_stderr=False) if IS_OLD_CLICK else CliRunner()
+        done = runner.invoke(cli, list(map(str, arguments)), input, environ, catch_exceptions=False)
+        if not IS_OLD_CLICK:
+            return done
+        streams = {"stdout": done.stdout, "stderr": done.stderr}
+        return SimpleNamespace(**vars(done), **streams, output=done.stdout + done.stderr)
 
     return invoke

@@ -4,6 +4,7 @@ import re
 import sys
 
 from builder import ROOT
+from real import TENSORFLOW
 
 from tracediff.analyzer.renderers.text import to_text
 
@@ -15,8 +16,14 @@ else:
 EXPECTED = tomllib.loads((ROOT / "examples" / "expected.toml").read_text())
 
 
+def expected_here(name):
+    """Of a run on the installed TensorFlow."""
+    return EXPECTED[name] | (EXPECTED[name].get("on_2_13", {}) if TENSORFLOW == (2, 13) else {})
+
+
 def assert_is_right(name, report, is_recording=False):
-    expected, text = EXPECTED[name], to_text(report, 120)
+    expected = EXPECTED[name] if is_recording else expected_here(name)
+    text = to_text(report, 120)
     assert report.verdict.value in expected["verdicts"], text
     first = report.to_dict()["findings"][0] if report.findings else {}
     if is_recording or len(expected["verdicts"]) == 1:

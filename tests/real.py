@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import importlib.metadata
 import os
 import re
 import subprocess
@@ -16,6 +17,7 @@ from tracediff.launcher.workers import local_workers
 from tracediff.recorder.backports import zip_equal
 
 JOBS = Path(__file__).parent / "jobs"
+TENSORFLOW = tuple(map(int, importlib.metadata.version("tensorflow").split(".")[:2]))
 TRACEDIFF = [sys.executable, "-m", "tracediff.cli"]
 _KERNEL_START = re.compile(r"ExecuteAsync start for .*?group (\d+) instance(?:_key)? (\d+)")
 

@@ -16,7 +16,7 @@ from ..analysis import blocks, symptoms
 from ..model import stacks
 from ..model.collectives import Collective
 from ..report import Verdict
-from ..tensorflow import fixes, frames
+from ..tensorflow import fixes, frames, keys
 from . import detours
 from .forks import Branch, Cause
 from .kinds import Kind
@@ -72,9 +72,11 @@ def explain_absence(ran: Branch, row: Collective, other: Branch) -> Cause:
             suspect=suspect,
             extra=ran,
         )
+    could_have_retraced = row.origin.function and keys.spends_spare_keys(other.trace)
     return Cause(
         SKIPPED_KEY,
         f"{other.who} went past instance {row.instance_key} without running it.",
+        details=(keys.RETRACE,) if could_have_retraced else (),
         suspect=other if other.row is None or other.row.instance_key > row.instance_key else None,
         extra=ran,
     )

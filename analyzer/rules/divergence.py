@@ -17,7 +17,7 @@ from ..analysis.steps import step_of
 from ..model import stacks
 from ..report import Agreed, Finding, Side, Verdict
 from ..sides import differing_fields, side_of, who
-from ..tensorflow import errors
+from ..tensorflow import errors, keys
 from ..tensorflow.known_errors import Symptom
 from . import control_flow, dropped, restores, tensors, variables
 from .forks import Branch, Cause, Fork, describe, fork_at
@@ -164,6 +164,11 @@ def _finding(evidence: Evidence, fork: Fork, cause: Cause, is_first: bool) -> Fi
     number = "" if a.trace.dropped else f" at collective {a.index + 1:,}"
     turn = f", use {row.occurrence + 1:,} of that key" if row.occurrence else ""
     details = [*cause.details, *_caught_errors(fork), *_framework_parting(a, b)]
+    if a.row and b.row and b.ran_it and a.row.instance_key != b.row.instance_key:
+        details.append(
+            f"{a.who} waited at instance {a.row.instance_key} and {b.who} at "
+            f"{b.row.instance_key}. {keys.SPARE_KEYS}"
+        )
     if is_first:
         details += _aftermath(evidence, fork)
     before = [

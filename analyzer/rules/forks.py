@@ -17,6 +17,7 @@ from ..model import meaning
 from ..model.catalog import Array
 from ..model.collectives import Collective, match
 from ..model.trace import Trace
+from ..tensorflow import keys
 from .kinds import Kind
 
 _MOST_MERGED = 12
@@ -112,11 +113,30 @@ def fork_at(peers: Peers, mismatch: Mismatch) -> Fork | None:
     for lane in (lane for lane, index in found if index is None):
         partner = match(holder.lane.rows.ident, lane.rows.ident)
         if alignment.will_never_run(holder.lane, holder.index, lane, partner):
-            lacking.append(Branch([lane], int(partner[: holder.index].max(initial=-1)) + 1, False))
+            branch = Branch([lane], int(partner[: holder.index].max(initial=-1)) + 1, False)
+            branch.ran_it = _would_have_met(holder, branch)
+            lacking.append(branch)
     branches = _merge_substitutes(_fold(present)) + _fold(lacking)
     if len(branches) < 2 or holder.row is None:
         return None
     return Fork(peers, mismatch, sorted(branches, key=lambda branch: branch.ranks), holder.row)
+
+
+def _would_have_met(holder: Branch, other: Branch) -> bool:
+    """Whether two different collectives have different keys only because spare ones were spent."""
+    x, y = holder.row, other.row
+    if not (x and y and keys.spends_spare_keys(other.trace)):
+        return False
+    both_wait = all(
+        row.duration_us is None and not row.occurrence and not row.origin.site.in_branch
+        for row in (x, y)
+    )
+    return (
+        both_wait
+        and x.group_key == y.group_key
+        and bool(x.origin.function or y.origin.function)
+        and _behaviour(holder) != _behaviour(other)
+    )
 
 
 def describe(row: Collective) -> str:
@@ -124,22 +144,17 @@ def describe(row: Collective) -> str:
     return " ".join(filter(None, (op, reduction, wording.tensor(dtype, row.shape))))
 
 
-def _fold(branches: list[Branch]) -> list[Branch]:
-    def behaviour(branch: Branch) -> object:
-        if branch.row is None:
-            return None
-        origin, shape = branch.row.origin, branch.row.shape
-        return (
-            meaning.signature(origin.site),
-            origin.place,
-            origin.label,
-            shape,
-            branch.row.group_size,
-        )
+def _behaviour(branch: Branch) -> object:
+    if (row := branch.row) is None:
+        return None
+    origin = row.origin
+    return meaning.signature(origin.site), origin.place, origin.label, row.shape, row.group_size
 
+
+def _fold(branches: list[Branch]) -> list[Branch]:
     return [
         Branch([b.lane for b in alike], alike[0].index, alike[0].ran_it)
-        for alike in fold(branches, behaviour)
+        for alike in fold(branches, _behaviour)
     ]
 
 

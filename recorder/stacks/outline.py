@@ -12,6 +12,9 @@ _LONGEST_HEADER = 160
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+# Python 3.9 has no match statement.
+_MATCH: Any = getattr(ast, "Match", ())
+_CASE: Any = getattr(ast, "match_case", ())
 
 
 class Context(NamedTuple):
@@ -101,11 +104,11 @@ class Outline:
             for value in node.values:
                 yield value, context
                 context = context.under(self._condition(value, relation))
-        elif isinstance(node, ast.Match):
+        elif isinstance(node, _MATCH):
             for case in node.cases:
                 yield case, context
                 context = context.under(self._block(case, Relation.ELSE))
-        elif isinstance(node, (ast.match_case, ast.ExceptHandler)):
+        elif isinstance(node, (_CASE, ast.ExceptHandler)):
             yield from self._in_turn(node.body, context.under(self._block(node)))
         elif isinstance(node, _COMPREHENSIONS):
             yield from self._comprehension(node, context)
@@ -151,7 +154,7 @@ class Outline:
             if isinstance(node, _FUNCTIONS):
                 continue
             for field in ("body", "orelse", "handlers", "finalbody", "cases"):
-                decides = isinstance(node, (ast.If, ast.ExceptHandler, ast.match_case))
+                decides = isinstance(node, (ast.If, ast.ExceptHandler, _CASE))
                 looping = in_loop or (isinstance(node, _LOOPS) and field == "body")
                 inner = (*conditions, node) if decides else conditions
                 pending += [(part, inner, looping) for part in getattr(node, field, ())]
@@ -166,7 +169,7 @@ class Outline:
             header = f"while {text(node.test)}"
         elif isinstance(node, ast.ExceptHandler):
             header = f"except {text(node.type)}" if node.type else "except"
-        elif isinstance(node, ast.match_case):
+        elif isinstance(node, _CASE):
             header = f"case {text(node.pattern)}" + (
                 f" if {text(node.guard)}" if node.guard else ""
             )
@@ -190,12 +193,12 @@ class Outline:
         return str(line[node.col_offset : node.end_col_offset], "utf-8")
 
     def _start(self, node: Any) -> Point:
-        if isinstance(node, ast.match_case):
+        if isinstance(node, _CASE):
             node = node.pattern
         elif decorators := getattr(node, "decorator_list", None):
             return decorators[0].lineno + self._offset, node.col_offset
         return node.lineno + self._offset, node.col_offset
 
     def _end(self, node: Any) -> Point:
-        last: Any = node.body[-1] if isinstance(node, ast.match_case) else node
+        last: Any = node.body[-1] if isinstance(node, _CASE) else node
         return last.end_lineno + self._offset, last.end_col_offset

@@ -101,13 +101,6 @@ def by_ident(ident: int) -> threading.Thread | None:
     return thread
 
 
-def handled_error(ident: int) -> BaseException | None:
-    handled = _undisturbed(sys._current_exceptions)[0].get(ident)  # noqa: TID251
-    # Before Python 3.12, each comes as a triple.
-    error: BaseException | None = handled[1] if isinstance(handled, tuple) else handled
-    return error
-
-
 def local_variable(frame: FrameType, name: str) -> Any:
     refresh = partial(getattr, frame, "f_locals")
     snapshot = _undisturbed(refresh)[0]

@@ -13,6 +13,7 @@ from typing import Any
 from tensorflow.python.autograph.impl import api as autograph_api
 from tensorflow.python.distribute import cross_device_ops, mirrored_run
 from tensorflow.python.eager.polymorphic_function import atomic_function
+from tensorflow.python.framework import error_interpolation
 from tensorflow.python.util import traceback_utils
 
 from .. import session
@@ -24,9 +25,12 @@ from .patching import Function, wrap
 _RUN_REPLICAS = "_call_for_each_replica"
 _REDUCE_ON_POOL = "_all_reduce_per_replica_values"
 # Frames further out belong to the call that happened to trace the function.
-_TRACING = ("tracing_compilation.py", "concrete_function.py", "wrap_function.py")
+_TRACING = (
+    *("tracing_compilation.py", "concrete_function.py", "wrap_function.py"),
+    *("tracing_compiler.py", "monomorphic_function.py"),  # the first two, in TensorFlow 2.13
+)
 _THREADED = ("mirrored_run.py", "cross_device_ops.py")
-_PARENT = "_tracediff_parent"
+_PARENT, _HANDLING = "_tracediff_parent", "_tracediff_handling"
 _MOST_CACHED = 4096
 
 
@@ -49,8 +53,8 @@ if hasattr(os, "register_at_fork"):
 
 def install() -> None:
     # Frames are recognised by these names.
-    getattr(mirrored_run, _RUN_REPLICAS)
-    getattr(cross_device_ops.CollectiveAllReduce, _REDUCE_ON_POOL)
+    wrap(mirrored_run, _RUN_REPLICAS)(_hand_over)
+    wrap(cross_device_ops.CollectiveAllReduce, _REDUCE_ON_POOL)(_hand_over)
 
     # A pool's thread knows which thread made it. A replica's does not.
     @wrap(mirrored_run._MirroredReplicaThread, "__init__")
@@ -65,9 +69,32 @@ def install() -> None:
         _remember_source_map(converted)
         return converted
 
-    # Keep our frames out of the tracebacks and op definitions that TensorFlow prints.
+    _hide_own_frames()
+
+
+def _hand_over(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Lets the threads that work for this one see the exception that it is handling."""
+    own = vars(threading.current_thread())
+    outer, own[_HANDLING] = own.get(_HANDLING), sys.exc_info()[1]
+    try:
+        return original(*args, **kwargs)
+    finally:
+        own[_HANDLING] = outer
+
+
+def _hide_own_frames() -> None:
+    """From the tracebacks and op definitions that TensorFlow prints."""
     traceback_utils._EXCLUDED_PATHS += (frames.OWN_FOLDER,)
-    atomic_function.InterpolateRuntimeError.DENY_LIST_PHRASES.append(frames.OWN_FOLDER)
+    if hasattr(atomic_function, "InterpolateRuntimeError"):
+        atomic_function.InterpolateRuntimeError.DENY_LIST_PHRASES.append(frames.OWN_FOLDER)
+        return
+
+    # TensorFlow 2.13 has no such list.
+    @wrap(error_interpolation, "_compute_field_dict")
+    def describe_op(original: Function, *args: Any, **kwargs: Any) -> Any:
+        fields = original(*args, **kwargs)
+        shown = [line for line in fields["definition_traceback"] if frames.OWN_FOLDER not in line]
+        return fields | {"definition_traceback": shown}
 
 
 def logical_frames() -> list[FrameType]:
@@ -127,7 +154,7 @@ def note_asker(recording: Recording) -> None:
     thread, error = threading.current_thread(), sys.exc_info()[1]
     while parent := _parent(thread):
         thread = parent
-        error = error or threads.handled_error(thread.ident or 0)
+        error = error or vars(thread).get(_HANDLING)
     recording.training_thread = thread.ident or 0
     if chore := recording.chore:
         chore()

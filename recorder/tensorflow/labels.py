@@ -14,11 +14,11 @@ from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
+from tensorflow import Tensor  # its module differs between releases
 from tensorflow.python.distribute import cross_device_ops
 from tensorflow.python.distribute import values as distributed_values
 from tensorflow.python.eager import backprop, context
 from tensorflow.python.framework import indexed_slices, ops
-from tensorflow.python.framework import tensor as tensor_lib
 from tensorflow.python.ops import resource_variable_ops
 from tensorflow.python.util import nest
 
@@ -232,7 +232,7 @@ def _dense_part(value: Any) -> Any:
 
 
 def _alike_inputs(tensor: Any) -> list[Any]:
-    if not isinstance(tensor, ops.SymbolicTensor):
+    if not ops.is_symbolic_tensor(tensor):
         return []
     if tensor.op.type == "IdentityN":
         return [tensor.op.inputs[tensor.value_index]]
@@ -254,7 +254,7 @@ def _member(variable: Any) -> Member:
 
 
 def _shape(tensor: Any) -> str:
-    if not isinstance(tensor, tensor_lib.Tensor) or not tensor.shape.is_fully_defined():
+    if not isinstance(tensor, Tensor) or not tensor.shape.is_fully_defined():
         return "?"
     return ",".join(map(str, tensor.shape.as_list()))
 
@@ -262,7 +262,7 @@ def _shape(tensor: Any) -> str:
 @session.guarded
 def _remember_gradients(gradients: Any, sources: Any) -> None:
     for gradient, source in zip(nest.flatten(gradients), nest.flatten(sources)):
-        if not isinstance(gradient := _dense_part(gradient), tensor_lib.Tensor):
+        if not isinstance(gradient := _dense_part(gradient), Tensor):
             continue
         if mirrored_variable(source) is not None:
             _gradient_of.put(gradient, (_member(source), None))

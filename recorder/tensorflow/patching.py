@@ -1,6 +1,8 @@
 """Standing in for TensorFlow's functions and modules."""
 
+import ctypes
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +30,7 @@ def wrap(owner: Any, name: str) -> Callable[[Function], None]:
 
 
 def drop_own_frames(error: BaseException) -> None:
-    """The job's tracebacks stay as they would be without us."""
+    """The job's tracebacks stay as they would be without us. Call it just before a bare raise."""
     kept = []
     entry = error.__traceback__
     while entry:
@@ -39,6 +41,12 @@ def drop_own_frames(error: BaseException) -> None:
     for entry in reversed(kept):
         entry.tb_next, inner = inner, entry
     error.__traceback__ = inner
+    if sys.version_info < (3, 11):
+        # There, raise takes the traceback from sys.exc_info(), which only C can set.
+        handled = [ctypes.py_object(part) for part in (type(error), error, inner)]
+        for part in handled:
+            ctypes.pythonapi.Py_IncRef(part)  # the next call steals them
+        ctypes.pythonapi.PyErr_SetExcInfo(*handled)
 
 
 class ModuleView:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensorflow.python.data.ops import dataset_ops
+from tensorflow.python.framework import versions
 
 _READERS = ("TFRecordDataset", "TextLineDataset", "FixedLengthRecordDataset")
 _NESTING = ("FlatMapDataset", "InterleaveDataset", "ParallelInterleaveDataset")
@@ -13,6 +14,7 @@ _NOT_FROM_FILES = (
     *("GeneratorDataset", "RandomDataset", "CsvDataset", "SqlDataset", "ListDataset"),
     *("GroupByWindowDataset", "ScanDataset", "DirectedInterleaveDataset"),
     *("TakeWhileDataset", "UniqueDataset", "IgnoreErrorsDataset"),
+    *(["UnbatchDataset"] if versions.__version__.startswith("2.13.") else []),
 )
 
 

@@ -1,6 +1,8 @@
 """Appending records to a trace file: the interface, and its Python implementation."""
 
 import errno
+import itertools
+import operator
 import os
 import threading
 import zlib
@@ -240,8 +242,7 @@ class PythonSink:
             while True:
                 before = self._position
                 after = step(before)
-                if self._position is before:  # Python runs no handler between these two lines
-                    self._position = after
+                if self._move(before, after):
                     break
             self._flush()
             return after.seq
@@ -258,9 +259,13 @@ class PythonSink:
             if is_the_jobs(error):
                 raise
             self.error, self._open = error.errno or errno.EIO, False
-        written = _Position(*position[:-1])
-        if self._position is position:
-            self._position = written
+        self._move(position, _Position(*position[:-1]))
+
+    def _move(self, before: _Position, after: _Position) -> bool:
+        """Compares and assigns in one call into C: Python 3.9 runs handlers between any opcodes."""
+        own, name = vars(self), ["_position"]
+        is_current = map(operator.is_, map(own.get, name), [before])
+        return bool(list(map(own.__setitem__, itertools.compress(name, is_current), [after])))
 
     def _own_descriptor(self) -> os.stat_result:
         """The job may have closed our descriptor, and the number may now be a file of its own."""

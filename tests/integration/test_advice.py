@@ -1,5 +1,7 @@
 """The fix that a help text prescribes, applied to the example that gets that text."""
 
+import shutil
+
 import pytest
 import real
 from builder import ROOT
@@ -59,6 +61,7 @@ def test_the_prescribed_fix_makes_the_ranks_agree(tmp_path, name):
         assert broken in source
         source = source.replace(broken, mended)
     (tmp_path / "train.py").write_text(source)
+    shutil.copy(ROOT / "examples" / "_keras2.py", tmp_path)
     with real.workers(tmp_path / "train.py", tmp_path) as job:
         assert real.finish(job) == [0, 0], real.logs(tmp_path)[-3000:]
     report = load(tmp_path / "traces").diagnose()

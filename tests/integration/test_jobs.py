@@ -1,6 +1,5 @@
 """Real multi-worker jobs: at least one of each kind of finding."""
 
-import importlib.metadata
 import json
 import os
 import signal
@@ -10,7 +9,7 @@ import subprocess
 import pytest
 import real
 from builder import ROOT
-from expectations import EXPECTED, assert_is_right
+from expectations import assert_is_right, expected_here
 from real import JOBS, TRACEDIFF, environment, finish, logs, python, results, wait_until
 
 from tracediff.analyzer import load
@@ -20,7 +19,7 @@ from tracediff.analyzer.model.stacks import own_frames
 pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
 JOIN = "import tensorflow as tf; tf.distribute.MultiWorkerMirroredStrategy()"
-HAS_ESTIMATOR = importlib.metadata.version("tensorflow").startswith("2.15")
+HAS_ESTIMATOR = real.TENSORFLOW <= (2, 15)
 
 
 def report_when(folder, condition):
@@ -31,8 +30,12 @@ def report_when(folder, condition):
 
 @pytest.mark.parametrize("name", ["healthy_fit", "healthy_two_devices"])
 def test_a_healthy_job_computes_the_same_and_all_of_it_is_recorded(tmp_path, name):
+    script = EXAMPLES / f"{name}.py"
+    if name == "healthy_two_devices" and real.TENSORFLOW == (2, 13):  # both must retrace there
+        source = script.read_text().replace("(i % 2) * rank", "(i % 2) * (1 + rank)")
+        (script := tmp_path / script.name).write_text(source)
     for folder in (tmp_path / "on", tmp_path / "off"):
-        with real.workers(EXAMPLES / f"{name}.py", folder, record=folder.name == "on") as job:
+        with real.workers(script, folder, record=folder.name == "on") as job:
             assert finish(job) == [0, 0], logs(folder)[-3000:]
     assert results(logs(tmp_path / "on")) == results(logs(tmp_path / "off")) != []
     assert real.recorded_keys(tmp_path / "on") == real.started_kernels(logs(tmp_path / "on"))
@@ -57,13 +60,25 @@ def test_a_healthy_job_computes_the_same_and_all_of_it_is_recorded(tmp_path, nam
     ],
 )
 def test_a_broken_job_is_diagnosed(tmp_path, name):
-    with real.workers(EXAMPLES / f"{name}.py", tmp_path, EXPECTED[name].get("workers", 2)) as job:
-        finish(job)
+    expected = expected_here(name)
+    with real.workers(EXAMPLES / f"{name}.py", tmp_path, expected.get("workers", 2)) as job:
+        if expected.get("hangs"):
+            report_when(tmp_path, lambda report: report.verdict == "diverged")
+        else:
+            finish(job)
     assert_is_right(name, load(tmp_path / "traces").diagnose())
     if name == "local_error":
         assert (tmp_path / "rank1.log").read_text().count(
             f"run: tracediff {tmp_path / 'traces'}"
         ) == 1
+
+
+@pytest.mark.skipif(real.TENSORFLOW != (2, 13), reason="only TensorFlow 2.13 hangs at this")
+def test_a_retrace_on_one_worker_is_named_where_it_hangs_the_job(tmp_path):
+    with real.workers(EXAMPLES / "healthy_two_devices.py", tmp_path):
+        (finding,) = report_when(tmp_path, lambda report: report.verdict == "diverged").findings
+    assert (finding.kind, finding.culprit_ranks) == ("skipped_key", (1,))
+    assert "a retrace on one worker" in finding.details[0]
 
 
 def test_watch_reports_a_live_hang_which_stays_one_after_a_kill(tmp_path):

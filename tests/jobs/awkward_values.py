@@ -7,7 +7,7 @@ import time
 import warnings
 
 import tensorflow as tf
-import tf_keras
+from _keras2 import keras as tf_keras
 
 tf.config.threading.set_inter_op_parallelism_threads(1)
 (cpu,) = tf.config.list_physical_devices("CPU")

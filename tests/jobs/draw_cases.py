@@ -27,7 +27,11 @@ def with_its_own_seed():
 
 def in_keras():
     random.seed(5)
-    print("RESULT", keras.layers.Dropout(0.5).seed_generator.state.numpy()[0])
+    dropout = keras.layers.Dropout(0.5)
+    if keras.__version__.startswith("2"):  # leaves the seed to TensorFlow, when it is called
+        tf.function(dropout)(tf.ones(4), training=True)
+    else:
+        print("RESULT", dropout.seed_generator.state.numpy()[0])
 
 
 def with_a_global_seed():

@@ -25,14 +25,17 @@ def draw(key):
 
 
 def case_draws_of_overlapping_calls():
-    barrier, drawn = threading.Barrier(4), []
+    barrier, drawn = threading.Barrier(1), []
 
     @tf.function
     def meet_and_draw(key):
-        with tf.control_dependencies([tf.numpy_function(barrier.wait, [], tf.int64)]):
+        with tf.control_dependencies([tf.numpy_function(lambda: barrier.wait(), [], tf.int64)]):
             return draw(key)
 
     function = meet_and_draw.get_concrete_function(ONE)
+    if tf.__version__.startswith("2.13."):  # where first calls that overlap race to make kernels
+        function(tf.constant(99))
+    barrier = threading.Barrier(4)
 
     def work(first):
         drawn.extend([int(function(tf.constant(first + n))) for n in range(3)])

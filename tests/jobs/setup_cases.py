@@ -4,15 +4,16 @@ Prints for each pipeline whether its two shards together really miss rows.
 """
 
 import functools
+import importlib
 import tempfile
 
 import keras
 import numpy as np
 import tensorflow as tf
-import tf_keras
+from _keras2 import keras as tf_keras
 from tensorflow.python.distribute.input_ops import auto_shard_dataset
-from tf_keras.src.engine import data_adapter
 
+data_adapter = importlib.import_module(f"{tf_keras.__name__}.src.engine.data_adapter")
 strategy = tf.distribute.MirroredStrategy(["CPU:0"])
 Dataset, Policy = tf.data.Dataset, tf.data.experimental.AutoShardPolicy
 ROWS, FILES = 224, 32  # an odd number of rows in a file, or their order would not matter

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import tensorflow as tf
-import tf_keras
+from _keras2 import keras as tf_keras
 
 strategy = tf.distribute.MultiWorkerMirroredStrategy()
 rank = strategy.cluster_resolver.task_id

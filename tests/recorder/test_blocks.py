@@ -215,6 +215,8 @@ CASES = {
 @pytest.mark.parametrize("columns", [True, False])
 @pytest.mark.parametrize("name", CASES)
 def test_what_decides_whether_a_call_runs(seen, name, columns):
+    if name == "match" and sys.version_info < (3, 10):
+        pytest.skip("Python 3.9 has no match statement")
     source, expected = CASES[name]
     assert seen(source, columns) == expected
 

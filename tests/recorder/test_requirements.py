@@ -1,4 +1,4 @@
-"""Releases that are too old. Stubs give the versions, as the real ones need Python 3.10."""
+"""Releases that are too old. Stubs give the versions, as an environment holds one TensorFlow."""
 
 import json
 import os
@@ -33,7 +33,7 @@ def run_with(folder, versions, code):
 @pytest.mark.parametrize(
     ("versions", "imports", "named"),
     [
-        ({"tensorflow": "2.13.1"}, "tensorflow", "TensorFlow 2.13.1"),
+        ({"tensorflow": "2.12.1"}, "tensorflow", "TensorFlow 2.12.1"),
         ({"tensorflow": "2.11.1", "google.protobuf": "3.19.6"}, "tensorflow", "TensorFlow 2.11.1"),
         ({"tensorflow": "2.15.0", "google.protobuf": "3.19.6"}, "tensorflow", "protobuf 3.19.6"),
         ({"google.protobuf": "3.19.6"}, "os", "protobuf 3.19.6"),
@@ -49,7 +49,7 @@ def test_an_old_release_is_named_once_and_the_job_runs(tmp_path, versions, impor
 
 @pytest.mark.parametrize(
     ("version", "is_old"),
-    [("1.15.5", True), ("2.9.0", True), ("2.14.0rc1", False), ("3.0.0-dev1", False), ("", False)],
+    [("1.15.5", True), ("2.9.0", True), ("2.13.0rc1", False), ("3.0.0-dev1", False), ("", False)],
 )
 def test_releases_are_compared_as_numbers(version, is_old):
     assert bool(tensorflow_fault(version)) == is_old
@@ -62,5 +62,5 @@ def test_the_command_names_a_protobuf_that_cannot_read_traces(tmp_path):
 
 
 def test_doctor_calls_an_old_tensorflow_a_problem():
-    outcomes = [doctor._version(version)[0] for version in ("2.13.1", "2.14.1", "2.15.0")]
+    outcomes = [doctor._version(version)[0] for version in ("2.12.1", "2.99.0", "2.13.0")]
     assert outcomes == [doctor.PROBLEM, doctor.WARNING, doctor.OK]

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from real import JOBS, python
+from real import JOBS, TENSORFLOW, python
 
 from tracediff.analyzer import load
 
@@ -40,6 +40,8 @@ def test_seeds_are_recorded_whether_global_or_the_shuffles_own(recorded):
 
 def test_each_keras_records_its_callbacks_once_for_a_line(recorded):
     loops = recorded[1].keras_loops
-    assert [[c.name for c in loop.callbacks] for loop in loops] == [["Logger", "History"]] * 2
+    packages = 2 if TENSORFLOW >= (2, 16) else 1  # before that, there is only Keras 2
+    names = [[callback.name for callback in loop.callbacks] for loop in loops]
+    assert names == [["Logger", "History"]] * packages
     assert [hook.function for hook in loops[0].callbacks[0].hooks] == ["on_epoch_end"]
     assert loops[0].outside_scope

@@ -1,0 +1,1 @@
+../../examples/_keras2.py
