@@ -3,23 +3,44 @@
 nox -s tensorflow    nox -s "tensorflow(version='2.15')"    nox -s ray    nox -s advice
 """
 
+import sys
+
 import nox
 
-_KEPT = "import google.protobuf as p, numpy as n; print(p.__version__, n.__version__)"
-_REAL_JOBS = ["tests/recorder", "tests/integration/test_jobs.py"]
+# Each release of TensorFlow, with a Python that it has a build for.
+_MATRIX = {
+    "2.13": "3.9",
+    "2.14": "3.10",
+    "2.15": "3.11",
+    "2.18": "3.12",
+    "newest": f"{sys.version_info.major}.{sys.version_info.minor}",
+}
+_KEPT = """
+from importlib.metadata import version
+print(*(f"{name}=={version(name)}" for name in ("protobuf", "numpy", "typing-extensions")))
+"""
+_TESTS = ["tests/analyzer", "tests/cli", "tests/recorder", "tests/integration/test_jobs.py"]
 
 
 @nox.session
-@nox.parametrize("version", ["2.15", "2.18", "newest"])
+@nox.parametrize(
+    "python,version", [nox.param(py, tf, id=f"version={tf!r}") for tf, py in _MATRIX.items()]
+)
 def tensorflow(session: nox.Session, version: str) -> None:
     pin = "" if version == "newest" else f"=={version}.*"
-    session.install(f"tensorflow{pin}", f"tf_keras{pin}")
-    before = session.run("python", "-c", _KEPT, silent=True)
+    has_keras2 = version in ("2.13", "2.14", "2.15")
+    session.install(f"tensorflow{pin}", *([] if has_keras2 else [f"tf_keras{pin}"]))
+    before = _kept(session)
     session.install(".")
-    if (after := session.run("python", "-c", _KEPT, silent=True)) != before:
-        session.error(f"installing tracediff moved protobuf and numpy from {before} to {after}")
-    session.install("pytest", "hypothesis", "ipython")
-    session.run("pytest", *(session.posargs or ["tests/analyzer", "tests/cli", *_REAL_JOBS]))
+    if (after := _kept(session)) != before:
+        session.error(f"installing tracediff moved {before} to {after}")
+    session.run("python", "-m", "pip", "check")
+    session.install("pytest", "hypothesis", "ipython", *before)
+    session.run("pytest", *(session.posargs or _TESTS))
+
+
+def _kept(session: nox.Session) -> list[str]:
+    return str(session.run("python", "-c", _KEPT, silent=True)).split()
 
 
 @nox.session
