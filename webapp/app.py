@@ -50,6 +50,8 @@ def create_app(
     server.config["MAX_CONTENT_LENGTH"] = intake.MOST_UPLOAD_BYTES
     server.register_blueprint(api.routes(open_runs, listing))
     index = _INDEX.replace("MOST_BYTES", str(intake.MOST_UPLOAD_BYTES))
+    if dash.__version__.startswith("2."):  # its React 16 sizes a plot before its neighbours exist
+        cast(Any, dash)._dash_renderer._set_react_version("18.2.0")
     app = dash.Dash(
         __name__,
         server=cast(Any, server),
