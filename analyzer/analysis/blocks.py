@@ -3,8 +3,10 @@
 from ...recorder.format.definitions import Block, Frame, Owner, Relation, Stack
 from ..model import stacks
 
+Loop = tuple[stacks.Place, str, str]
 
-def loops(stack: Stack) -> set[tuple[stacks.Place, str, str]]:
+
+def loops(stack: Stack) -> set[Loop]:
     place, start = stacks.place_of(stack), stacks.launcher_depth(stack)
     return {
         (
@@ -62,6 +64,15 @@ def enters_user_code(ours: Stack, theirs: Stack) -> bool:
     inner = ours[parting[0] :], theirs[parting[1] :]
     has_user_frame = [any(frame.owner != Owner.FRAMEWORK for frame in stack) for stack in inner]
     return has_user_frame == [True, False]
+
+
+def follows_in_one_turn(ours: Stack, earlier: Stack) -> bool:
+    """Our line comes after the `earlier` one, with no way out of the loop between them."""
+    parting = stacks.parting(ours, earlier)
+    if parting is None or any(b.relation == Relation.PAST for _, b in own_blocks(ours, earlier)):
+        return False
+    here, there = ours[parting[0]], earlier[parting[1]]
+    return here.function == there.function and here.line > there.line
 
 
 def was_passed_over(ours: Stack, theirs: Stack, shared: Stack) -> bool:

@@ -56,7 +56,8 @@ def explain_absence(ran: Branch, row: Collective, other: Branch) -> Cause:
     if row.occurrence and other.row and ran.previous and ran.previous.step == row.step:
         return _unequal_steps(ran, row, other)
     if other.row is None and not _made_the_call(ran, row, other):
-        if other.times_run(ran.lane.rows.origin[ran.index], other.index):
+        times = other.times_run(ran.lane.rows.origin[ran.index], other.index)
+        if times and not _closes_a_shared_step(ran, row, times):
             return _unequal_steps(ran, row, other)
         return _lone_collective(ran, row, other)
     both_branch = (
@@ -83,14 +84,15 @@ def explain_absence(ran: Branch, row: Collective, other: Branch) -> Cause:
 
 
 def explain_parting(a: Branch, x: Collective, b: Branch, y: Collective) -> Cause:
+    # First, as a shorter epoch also looks like a swap of the last steps with what follows them.
+    for long, row, short in ((a, x, b), (b, y, a)):
+        if _left_loop_early(long, row, short):
+            return _unequal_steps(long, row, short)
     if length := _reordered(a, b):
         return Cause(
             REORDERED_COLLECTIVES,
             f"{a.who} and {b.who} ran the same {length} collectives in a different order.",
         )
-    for long, row, short in ((a, x, b), (b, y, a)):
-        if _left_loop_early(long, row, short):
-            return _unequal_steps(long, row, short)
     if detour := detours.find(a, b):
         ran, row, other = (a, x, b) if detour.taken_by is a else (b, y, a)
         return _lone_collective(ran, row, other, detour.reason)
@@ -186,6 +188,14 @@ def _step_of_earlier_epochs(long: Branch, row: Collective) -> int | None:
     return None
 
 
+def _closes_a_shared_step(ran: Branch, row: Collective, times: int) -> bool:
+    """An occasional read that follows a step which all ran. It begins no further step."""
+    if ran.previous is None or row.origin.function or row.origin.label.purpose == "gradients":
+        return False
+    is_occasional = times + 1 < ran.times_run(ran.lane.rows.origin[ran.index - 1], ran.index)
+    return is_occasional and blocks.follows_in_one_turn(row.origin.stack, ran.previous.origin.stack)
+
+
 def _made_the_call(ran: Branch, row: Collective, other: Branch) -> bool:
     """Whether `other`, which has ended, made the call in which `ran` met this collective."""
     if not row.origin.function or ran.trace.dropped or other.trace.dropped:
@@ -221,7 +231,7 @@ def _left_loop_early(long: Branch, row: Collective, short: Branch) -> bool:
     left = (
         blocks.loops(row.origin.stack) & blocks.loops(long.previous.origin.stack)
     ) - blocks.loops(short.stack)
-    if not left:
+    if not left or _only_stepped_aside(short, long, left):
         return False
     # The other reading: both finished the loop, `short` made a detour, and `long` began it anew.
     could_begin_anew = bool(blocks.loops(row.origin.stack) & blocks.loops(short.stack))
@@ -231,6 +241,21 @@ def _left_loop_early(long: Branch, row: Collective, short: Branch) -> bool:
         )
         return not is_optional and not blocks.enters_user_code(short.stack, row.origin.stack)
     return True
+
+
+def _only_stepped_aside(short: Branch, long: Branch, left: set[blocks.Loop]) -> bool:
+    """`short` came back, and then ran the steps of `long` until that one was through with them."""
+    skip = detours.rejoins_after(short, long)
+    rest = short.ahead[skip:]
+    if not skip or not np.array_equal(rest[: len(long.ahead)], long.ahead[: len(rest)]):
+        return False
+    if symptoms.finished_untroubled(long.trace):
+        # Its detour used up keys, so `short` is left waiting before its last steps.
+        return len(rest) >= len(long.ahead) or not symptoms.finished_untroubled(short.trace)
+    rows = long.lane.rows
+    level = np.unique(rows.origin[long.index :][: len(rest)]).tolist()
+    went_on = any(left - blocks.loops(rows.catalog.origins[n].stack) for n in level)
+    return went_on and detours.is_new_to(long, short)
 
 
 def _conditions(branch: Branch, ours: Stack, theirs: Stack) -> tuple[str, ...]:

@@ -86,6 +86,58 @@ def test_a_rank_that_exits_early_has_run_fewer_steps(job):
     assert finding.summary.endswith("rank 2 exited.")
 
 
+EPOCHS = Block(8, "for epoch in range(9)", True)
+
+
+def play(job, programs, read, finished=99):
+    """`s` is a step, `r` the read and `z` a line after the loops. Each waits after `finished`."""
+    for rank, program in zip_equal(job.ranks(2), programs):
+        for done, letter in enumerate(program[: finished + 1]):
+            if letter == "s":
+                ticket = rank.step(line(10, EPOCHS, LOOP), finish=False)
+            else:
+                ticket = rank.begin(read if letter == "r" else 30, (8,))
+            rank.end(ticket) if done < finished else rank.stall()
+        if len(program) <= finished:
+            rank.exit()
+    return job.finding()
+
+
+@pytest.mark.parametrize("read", [line(12, EPOCHS, LOOP), line(12, EPOCHS), line(12)])
+@pytest.mark.parametrize(
+    ("programs", "finished", "key"),
+    [
+        (("ssssss", "sssrsss"), 99, 103),
+        (("ssssss", "sssrsss"), 6, 103),
+        (("ssssss", "sssrrsss"), 6, 103),
+        (("srsssss", "srssrsss"), 7, 104),
+        (("ssssszzz", "sssrsszzz"), 6, 103),
+        (("srsssss", "srsssssr"), 7, 107),
+    ],
+)
+def test_an_extra_read_under_no_condition_leaves_the_steps_equal(
+    job, read, programs, finished, key
+):
+    finding = play(job, programs, read, finished)
+    assert (finding.kind, finding.instance_key) == ("extra_collective", key)
+    assert finding.extra_ranks == (1,)
+
+
+@pytest.mark.parametrize(
+    ("programs", "read", "finished"),
+    [
+        (("ssssssr", "sssrsssr"), line(12, EPOCHS), 4),
+        (("sssssrsssssr", "sssrsssr"), line(12, EPOCHS), 8),
+        (("ssssrssssr", "ssrssr"), line(12, EPOCHS), 5),
+        (("rsss", "rsssrsss"), line(9, EPOCHS), 4),
+        (("srsrs", "srsrsrsr"), line(12, EPOCHS, LOOP), 5),
+        (("srsss", "srsssrs"), line(12, EPOCHS, LOOP, Block(11, "if x", False, Relation.PAST)), 5),
+    ],
+)
+def test_a_read_that_only_shows_a_shorter_loop_is_no_extra_one(job, programs, read, finished):
+    assert play(job, programs, read, finished).kind == "unequal_steps"
+
+
 def test_a_graph_loop_that_turns_less_often(job):
     for rank, turns in zip_equal(job.ranks(2), (4, 3)):
         rank.call(10)
