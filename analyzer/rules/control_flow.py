@@ -123,7 +123,7 @@ def _lone_collective(ran: Branch, row: Collective, other: Branch, reason: str = 
     if len(ran.lanes) > len(other.lanes):
         summary = f"{other.who} skipped a collective that {ran.who} ran."
         return Cause(SKIPPED_COLLECTIVE, summary, details=details, extra=ran)
-    extra = detours.rejoins_after(ran, other) or 1
+    extra = detours.length(ran, other)
     what = "a collective" if extra == 1 else f"{extra} collectives"
     summary = f"{ran.who} ran {what} that {other.who} did not."
     return Cause(EXTRA_COLLECTIVE, summary, fix, details, suspect, extra=ran)

@@ -41,6 +41,14 @@ def rejoins_after(detour: Branch, other: Branch) -> int:
     return 0
 
 
+def length(detour: Branch, other: Branch) -> int:
+    """How many collectives of its own `detour` began, whether or not it got to rejoin."""
+    if skip := rejoins_after(detour, other):
+        return skip
+    is_shared = np.isin(detour.ahead[1:], other.ahead)
+    return 1 + int(np.argmax(np.append(is_shared, True)))
+
+
 def is_new_to(other: Branch, branch: Branch) -> bool:
     return int(branch.ahead[0]) not in other.meanings
 

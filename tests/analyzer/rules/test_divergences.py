@@ -30,6 +30,22 @@ def test_an_extra_collective_of_the_same_shape_is_found_where_it_ran(job):
     assert "under `if is_chief` (train.py:11)" in finding.details[0]
 
 
+@pytest.mark.parametrize(("reads", "words"), [(1, "a collective"), (3, "3 collectives")])
+@pytest.mark.parametrize("rejoins", [False, True])
+def test_a_detour_is_counted_also_if_the_job_dies_in_it(job, reads, words, rejoins):
+    chief, worker = job.ranks(2)
+    chief.steps(2)
+    for _ in range(reads - 1):
+        chief.reduce(CHIEF_ONLY, (8,))
+    last = chief.begin(CHIEF_ONLY, (8,))
+    if rejoins:
+        chief.end(last)
+        chief.step(finish=False)
+    worker.steps(1 + reads + rejoins)
+    worker.step(finish=False)
+    assert job.finding().summary == f"Rank 0 ran {words} that rank 1 did not."
+
+
 def test_the_minority_is_blamed_when_it_skipped_one(job):
     for rank in job.ranks(3):
         rank.step()
