@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ...recorder.format import wire
 from ...recorder.format.definitions import Stack
+from ..model.collectives import Collective
 from ..model.trace import Trace
 from . import symptoms
 from .evidence import Evidence
@@ -11,6 +12,7 @@ from .timeouts import first_timeout
 from .waiting import Wait
 
 _HEARTBEAT_GAP_US = 3_000_000
+LONG_WAIT_US = 2_000_000  # more than reading a running job's files one by one explains
 
 
 def hung_since(evidence: Evidence) -> int | None:
@@ -55,11 +57,21 @@ def stalled_wait(evidence: Evidence) -> tuple[Wait, int] | None:
 
 
 def waited_us(wait: Wait) -> int:
-    def until(trace: Trace) -> int:
-        error = symptoms.first_from_peers(trace)
-        return error.time_us if error else trace.last_seen_us
+    return max(_waited_us(trace, row) for trace, row in wait.waiting)
 
-    return max(until(trace) - row.begin_us for trace, row in wait.waiting)
+
+def last_waits(evidence: Evidence) -> tuple[dict[Trace, int], dict[Trace, int]]:
+    """The ranks that the traces leave in a long wait, and those waited for, with the times."""
+    waiting: dict[Trace, int] = {}
+    awaited: dict[Trace, int] = {}
+    for wait in evidence.waits:
+        times = ((trace, _waited_us(trace, row)) for trace, row in wait.waiting)
+        if long := {trace: us for trace, us in times if us >= LONG_WAIT_US}:
+            waiting = long | waiting
+            awaited = dict.fromkeys(wait.absent, max(long.values())) | awaited
+    # One may itself be waiting for a third, and one whose trace ends early may well have come.
+    excused = evidence.outdated.union(waiting) if awaited else frozenset()
+    return waiting, {trace: us for trace, us in awaited.items() if trace not in excused}
 
 
 def whereabouts(trace: Trace) -> Stack:
@@ -87,3 +99,8 @@ def _may_hide_a_member(evidence: Evidence, wait: Wait) -> bool:
         return bool(wait.group.missing)
     candidates = possible_members(evidence, wait)
     return bool(evidence.job.missing_ranks or evidence.outdated.intersection(candidates))
+
+
+def _waited_us(trace: Trace, row: Collective) -> int:
+    error = symptoms.first_from_peers(trace)
+    return (error.time_us if error else trace.last_seen_us) - row.begin_us

@@ -8,23 +8,32 @@ import numpy as np
 
 from ...recorder.backports import zip_equal
 from .. import wording
+from ..analysis import hangs
 from ..analysis.costs import Cost
+from ..analysis.evidence import Evidence
 from ..analysis.speed import Speed
 from ..analysis.stragglers import Straggler
 from ..model.catalog import Origin
 from ..model.job import Job
+from ..model.trace import Trace
 from ..sides import who
 from ..speed_report import RankSpeed, SiteSpeed, SlowLine, SlowRank, SpeedReport, StepTime
 from . import speed as rules
 
 
 def summarize(job: Job) -> SpeedReport:
-    speed = Speed(job)
+    evidence = Evidence(job)
+    speed = evidence.speed
+    waiting, awaited = hangs.last_waits(evidence)
+    last_wait = _last_wait(waiting, awaited)
+    lost_us = [us + awaited.get(trace, 0) for trace, us in zip_equal(job.traces, speed.lost_us)]
     delay, step_time = speed.straggling, _step_time(speed)
     steps = int(speed.pace.numbers.max(initial=0))
     sites = sorted(speed.costs.by_site, key=lambda cost: -cost.waiting_us - cost.exchange_us)
+    headline = rules.warning(speed, delay).headline if delay else last_wait
+    notes = [f"{last_wait}."] if delay and last_wait else []
     return SpeedReport(
-        headline=rules.warning(speed, delay).headline if delay else _without_stragglers(speed),
+        headline=headline or _without_stragglers(speed),
         summary=_pace(steps, step_time, speed.pace.is_numbered),
         help=rules.advice(speed, delay) if delay else None,
         steps=steps,
@@ -36,11 +45,19 @@ def summarize(job: Job) -> SpeedReport:
             RankSpeed(
                 trace.rank, trace.process.host, int(cost.collectives), *_totals(cost), round(lost)
             )
-            for trace, cost, lost in zip_equal(job.traces, speed.costs.by_rank, speed.lost_us)
+            for trace, cost, lost in zip_equal(job.traces, speed.costs.by_rank, lost_us)
         ),
         sites=tuple(_site(c.subject, c) for c in sites if isinstance(c.subject, Origin)),
-        notes=(*job.notes, *map(wording.sentence, _notes(job))),
+        notes=(*job.notes, *notes, *map(wording.sentence, _notes(job))),
     )
+
+
+def _last_wait(waiting: dict[Trace, int], awaited: dict[Trace, int]) -> str:
+    if not waiting:
+        return ""
+    whom = f"for {who(awaited)}" if awaited else "in a collective"
+    waited = wording.duration(max(waiting.values()))
+    return f"The traces end with {who(waiting)} waiting {whom}, after {waited}"
 
 
 def _without_stragglers(speed: Speed) -> str:

@@ -88,7 +88,7 @@ def unanswered_wait(evidence: Evidence) -> Iterator[Finding]:
 def longest_wait(evidence: Evidence) -> str | None:
     """For a job that was stopped, or is still running, before any rank called it a stall."""
     for wait in evidence.waits[:1]:
-        if (waited := hangs.waited_us(wait)) >= 2_000_000:
+        if (waited := hangs.waited_us(wait)) >= hangs.LONG_WAIT_US:
             absent = [*ranks_of(wait.absent), *wait.group.missing]
             whom = f" for {wording.ranks(absent)}" if absent else ""
             return wording.sentence(

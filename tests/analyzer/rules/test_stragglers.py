@@ -204,6 +204,42 @@ def test_the_speed_command_gives_the_whole_picture(tracediff, job):
     assert straggler["lines"][0]["stack"][-1]["line"] == 8
 
 
+@pytest.mark.parametrize(
+    ("waiters", "seconds", "headline", "lost_seconds"),
+    [
+        ((0, 2), 60, "The traces end with ranks 0, 2 waiting for rank 1, after 60 s", [0, 60, 0]),
+        (
+            (0, 1, 2),
+            60,
+            "The traces end with ranks 0-2 waiting in a collective, after 60 s",
+            [0] * 3,
+        ),
+        ((0, 2), 1, "No rank keeps the others waiting", [0] * 3),
+    ],
+)
+def test_the_speed_of_a_hung_job_has_the_wait_at_its_end(
+    job, waiters, seconds, headline, lost_seconds
+):
+    for rank in job.ranks(3):
+        rank.steps(20)
+        if rank.rank in waiters:
+            rank.step(finish=False)
+        rank.live(seconds)
+    speed = load(job.folder).speed()
+    assert (speed.headline, speed.stragglers) == (headline, ())
+    assert [rank.lost_us / 1e6 for rank in speed.ranks] == lost_seconds
+
+
+def test_ranks_that_wait_for_each_other_keep_nobody_waiting(job):
+    for rank in job.ranks(2):
+        rank.steps(20)
+        rank.step(key=200 + rank.rank, finish=False)
+        rank.live(60)
+    speed = load(job.folder).speed()
+    assert speed.headline == "The traces end with ranks 0-1 waiting in a collective, after 60 s"
+    assert [rank.lost_us for rank in speed.ranks] == [0, 0]
+
+
 def test_the_speed_command_takes_every_sample(tracediff):
     for folder in sorted(path for path in SAMPLES.iterdir() if path.is_dir()):
         result = tracediff("speed", folder, "--json")
