@@ -33,7 +33,7 @@ def distances(tracks: Sequence[Track], first: Track | None) -> Plot:
     return Plot(
         "Distance between replicas, as a share of the variable's norm",
         Unit.SHARE,
-        tuple(_series(t.entry.name, t.steps, t.distances, step) for t in tracks),
+        tuple(thinned(t.entry.name, t.steps, t.distances, step) for t in tracks),
         step,
         "" if step is None else f"first differs: step {step:,}" if step else "differs at the start",
     )
@@ -82,7 +82,7 @@ def _by_rank(
     """Each rank of a small job. In a large one, `ranks` against the median of the others."""
 
     def of_rank(trace: Trace) -> Series:
-        series = _series(f"rank {trace.rank}", *measure(trace), kept_step)
+        series = thinned(f"rank {trace.rank}", *measure(trace), kept_step)
         return dataclasses.replace(series, rank=trace.rank)
 
     ordered = sorted(traces, key=lambda trace: trace.rank not in ranks)
@@ -97,10 +97,10 @@ def _by_rank(
     steps, firsts, counts = np.unique(steps[order], return_index=True, return_counts=True)
     medians = values[order][firsts + (counts - 1) // 2]
     name = f"median of {wording.count(len(sampled), 'other rank' if own else 'rank')}"
-    return (*own, _series(name, steps, medians, kept_step, is_background=True))
+    return (*own, thinned(name, steps, medians, kept_step, is_background=True))
 
 
-def _series(
+def thinned(
     name: str, steps: Array, values: Array, kept_step: int | None, is_background: bool = False
 ) -> Series:
     """Thinning keeps the ends, each stretch's peak, and the points around `kept_step`."""
