@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import os
 import tempfile
 from pathlib import Path
@@ -29,7 +31,13 @@ _NAMES = "the names of your files, functions, variables, classes and packages (s
 @click.option(
     "--names", is_flag=True, help="Also replace the names of variables, files and functions."
 )
-def command(paths: tuple[str, ...], output: Path, names: bool) -> None:
+@click.option(
+    "--attempt",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Write only this attempt or job, from 1.  [default: all]",
+)
+def command(paths: tuple[str, ...], output: Path, names: bool, attempt: int | None) -> None:
     """Write a zip of the traces that can go on a public issue. It gives the same diagnosis.
 
     PATHS are trace files, folders, archives, or URLs such as s3://bucket/traces.
@@ -38,7 +46,7 @@ def command(paths: tuple[str, ...], output: Path, names: bool) -> None:
         raise terminal.Refusal(f"{output} exists, and is not overwritten")
     try:
         with terminal.progress_bar() as progress:
-            jobs = redaction.read_jobs(paths, progress)
+            jobs = redaction.read_jobs(paths, progress, attempt)
         with tempfile.TemporaryDirectory(dir=output.parent) as folder:
             draft = Path(folder) / "draft"  # with no suffix, so that it is not read as input
             with draft.open("wb") as file:

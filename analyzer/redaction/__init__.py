@@ -23,13 +23,16 @@ from .rewriting import rewrite
 from .values import Values
 
 
-def read_jobs(paths: Sequence[str], progress: Progress | None = None) -> Sequence[Job]:
-    """Every attempt, oldest first. Raises InputError."""
+def read_jobs(
+    paths: Sequence[str], progress: Progress | None = None, attempt: int | None = None
+) -> Sequence[Job]:
+    """Every attempt, oldest first, or only the one with that number. Raises InputError."""
     try:
-        job = Loader(paths, progress=progress).refresh()
+        job = Loader(paths, progress=progress, attempt=attempt).refresh()
     except SeveralJobs as refusal:
         return refusal.jobs
-    return job.attempts or (job,)
+    every = job.attempts or (job,)
+    return every if attempt is None else (every[attempt - 1],)
 
 
 def write(paths: Sequence[str], jobs: Sequence[Job], output: IO[bytes], hides_names: bool) -> int:

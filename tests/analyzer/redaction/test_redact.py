@@ -249,6 +249,17 @@ def test_every_attempt_goes_in_also_from_archives_and_no_other_file_does(job, re
     assert b"zebra" not in written
 
 
+def test_one_attempt_can_go_in_alone(job, tracediff, tmp_path):
+    for number in (1, 2, 3):
+        job.healthy(steps=number, start=100 * number)
+    output = tmp_path / "bug.zip"
+    refused = tracediff("redact", job.folder, "-o", output, "--attempt", 4)
+    assert refused.exit_code == 2 and "no attempt 4" in refused.output and not output.exists()
+    result = tracediff("redact", job.folder, "-o", output, "--attempt", 2)
+    assert "Wrote 2 traces" in result.output and "the same diagnosis" in result.output
+    assert [len(trace.collectives) for trace in load(output).traces] == [2, 2]
+
+
 def test_jobs_that_ran_at_the_same_time_stay_apart(job, tracediff, tmp_path):
     for port in (2222, 3333):
         for index in (0, 1):
