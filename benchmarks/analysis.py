@@ -1,40 +1,81 @@
 """Time `tracediff DIR` as a whole process, on synthetic jobs of several sizes.
 
-python benchmarks/analysis.py [--peer PATH_TO_TORCHFRTRACE]
+python benchmarks/analysis.py [--peer PATH_TO_TORCHFRTRACE] [RANKSxCOLLECTIVES ...]
 """
 
 import argparse
+import compileall
+import contextlib
 import os
 import pickle
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import psutil
 from synthesize import SITES, Job, synthesize
 
+from tracediff import analyzer, cli, recorder
+
 TRACEDIFF = str(Path(sys.executable).with_name("tracediff"))
-SIZES = ((2, 100), (8, 100_000), (8, 1_000_000), (102, 10_000), (1024, 1000), (1024, 10_000))
-KINDS = (("last-shape", False), ("early-extra", False), ("last-shape", True))
-# A child's peak memory starts at its parent's, so a small process starts the one that is measured.
-_LAUNCHER = """
-import os, sys
-pid = os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:])
-print(os.wait4(pid, 0)[2].ru_maxrss)
-"""
+SIZES = ("2x100", "8x100000", "1024x10000", "1024x100000", "4096x100", "16384x100")
+PEER_SIZE = 8, 100_000
 
 
-def measure(command: list[str], repeats: int) -> tuple[float, float, str]:
-    """The least seconds, the peak MiB, and the output."""
-    times = []
-    for _ in range(repeats):
-        started = time.monotonic()
-        launcher = [sys.executable, "-S", "-c", _LAUNCHER, *command]
-        done = subprocess.run(launcher, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        times.append(time.monotonic() - started)
-    output, _, peak = done.stdout.rstrip().rpartition("\n")
-    return min(times), int(peak) / 1024, output
+def run(command: list[str]) -> float:
+    started = time.monotonic()
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return time.monotonic() - started
+
+
+def watch(command: list[str]) -> tuple[float, float, str]:
+    """The seconds, the most MiB that it and its children held together, and the output."""
+    started, peak = time.monotonic(), 0
+    with tempfile.TemporaryFile("w+") as output:
+        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children())))
+            time.sleep(0.02)
+        output.seek(0)
+        return time.monotonic() - started, peak / 2**20, output.read()
+
+
+def measure(ranks: int, collectives: int) -> None:
+    """A plain job, and one with values and a straggler. Their runs alternate."""
+    plain = Job(ranks, collectives)
+    jobs = {"plain": plain, "values, straggler": plain._replace(values=True, straggler=True)}
+    with tempfile.TemporaryDirectory() as scratch:
+        times: dict[str, list[float]] = {name: [] for name in jobs}
+        for name, job in jobs.items():
+            synthesize(Path(scratch, name), job)
+        os.sync()
+        watched = {name: watch([TRACEDIFF, f"{scratch}/{name}"]) for name in jobs}
+        for _ in range(max(1, min(9, int(15 / watched["plain"][0])))):
+            for name in jobs:
+                times[name].append(run([TRACEDIFF, f"{scratch}/{name}"]))
+        for name, (_, mib, output) in watched.items():
+            assert f"instance {99 + collectives})" in output, output
+            assert ("keeps the others" in output) == (name != "plain" and collectives > 100), output
+            seconds = statistics.median(times[name])
+            size = sum(file.stat().st_size for file in Path(scratch, name).iterdir())
+            print(
+                f"{ranks:>6,} x {collectives:<8,} {name:<18} {seconds:6.2f} s "
+                f"(median of {len(times[name])}) {mib:6.0f} MiB; {size / 1e6:8.1f} MB of traces, "
+                f"{size / ranks / collectives:.1f} bytes for each collective",
+                flush=True,
+            )
+
+
+def measure_peer(peer: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_peer_dumps(Path(folder), *PEER_SIZE)
+        seconds, mib, output = watch([peer, folder])
+    assert "SIZE_OR_SYNTAX_MISMATCH" in output, output[-1000:]
+    print(f"{'torchfrtrace, the same job':>36} {seconds:6.2f} s {mib:20.0f} MiB", flush=True)
 
 
 def write_peer_dumps(folder: Path, ranks: int, collectives: int) -> None:
@@ -67,29 +108,16 @@ def write_peer_dumps(folder: Path, ranks: int, collectives: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", help="torchfrtrace, from an environment with torch and tabulate")
-    peer = parser.parse_args().peer
-    os.environ["COLUMNS"] = "100"
-    for ranks, collectives in SIZES:
-        for fault, varying in KINDS if collectives > 100 else KINDS[:1]:
-            with tempfile.TemporaryDirectory() as folder:
-                synthesize(Path(folder), Job(ranks, collectives, fault, varying))
-                seconds, mib, output = measure(
-                    [TRACEDIFF, folder], 3 if ranks * collectives < 2e6 else 2
-                )
-            expected = 100 + (SITES if fault == "early-extra" else collectives - 1)
-            assert f"instance {expected})" in output, output
-            print(
-                f"{ranks:>5} x {collectives:<9,} {fault + ', varying' * varying:<20} "
-                f"{seconds:6.2f} s "
-                f"{mib:6.0f} MiB {len(output.splitlines()):3} lines",
-                flush=True,
-            )
-    if peer:
-        with tempfile.TemporaryDirectory() as folder:
-            write_peer_dumps(Path(folder), 8, 100_000)
-            seconds, mib, output = measure([peer, folder], 1)
-        assert "SIZE_OR_SYNTAX_MISMATCH" in output, output[-1000:]
-        print(f"    8 x 100,000   torchfrtrace         {seconds:6.2f} s {mib:6.0f} MiB")
+    parser.add_argument("sizes", nargs="*", default=SIZES, metavar="RANKSxCOLLECTIVES")
+    given = parser.parse_args()
+    os.environ["COLUMNS"] = "200"
+    for package in (analyzer, cli, recorder):  # as pip does, but for an editable install
+        compileall.compile_dir(package.__path__[0], quiet=1)
+    for size in given.sizes:
+        ranks, collectives = map(int, size.split("x"))
+        measure(ranks, collectives)
+        if given.peer and (ranks, collectives) == PEER_SIZE:
+            measure_peer(given.peer)
 
 
 if __name__ == "__main__":

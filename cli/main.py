@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -63,4 +65,14 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
+    _tune_memory()
     cli(prog_name="tracediff")
+
+
+def _tune_memory() -> None:
+    # Imports and traces make many objects that last, and looking through them again is slow.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Having freed a block this large, glibc keeps smaller ones for reuse. Otherwise every trace's
+    # arrays come fresh from the kernel, which takes a third of the time of reading.
+    bytes(30 * 2**20)

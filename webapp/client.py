@@ -20,7 +20,6 @@ from .store import new_name
 
 _TIMEOUTS = 5, 120  # to connect, and between bytes
 _MOST_APPENDED = 8 * 2**20
-_WITNESS_BYTES = 64
 _IDS_IN_A_QUERY = 100
 _PAGE = re.compile(r"/runs(?:/([^/]+)(?:/files)?)?/*$")
 
@@ -204,5 +203,5 @@ def _witness(stream: IO[bytes], size: int) -> bytes:
     """Leaves the stream at `size`."""
     stream.seek(0)
     preamble = stream.read(len(wire.PREAMBLE))
-    stream.seek(max(size - _WITNESS_BYTES, 0))
-    return preamble + stream.read(min(size, _WITNESS_BYTES))
+    stream.seek(max(size - wire.WITNESS_BYTES, 0))
+    return preamble + stream.read(min(size, wire.WITNESS_BYTES))

@@ -140,8 +140,8 @@ def sending_the_same(traces: Sequence[Trace]) -> tuple[list[list[Trace]], Array]
         return [], np.zeros(0, np.int64)
     # A rank that is still running may have sent only some of its last step's gradients.
     last = min(trace.values.steps[-1] - (not trace.has_ended) for trace in having)
-    recent = (t.values.steps[t.values.steps <= last][-_MOST_SAME_STEPS:] for t in having)
-    steps = reduce(np.intersect1d, recent)
+    distinct = {id(trace.values.steps): trace.values.steps for trace in having}.values()
+    steps = reduce(np.intersect1d, (own[own <= last][-_MOST_SAME_STEPS:] for own in distinct))
     norms = np.array(
         [t.values.gradient_norms[np.searchsorted(t.values.steps, steps)] for t in having]
     )
@@ -150,7 +150,8 @@ def sending_the_same(traces: Sequence[Trace]) -> tuple[list[list[Trace]], Array]
     order = np.argsort(norms.sum(axis=1), kind="stable").tolist()
     sets = [[order[0]]]
     for index in order[1:]:
-        if np.allclose(norms[index], norms[sets[-1][0]], rtol=1e-6, atol=0):
+        first = norms[sets[-1][0]]
+        if (np.abs(norms[index] - first) <= 1e-6 * first).all():
             sets[-1].append(index)
         else:
             sets.append([index])

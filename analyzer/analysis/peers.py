@@ -1,11 +1,11 @@
 """The ranks that share groups, compared with one another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..model import stacks
-from ..model.catalog import Origin
+from ..model.catalog import Array, Origin
 from ..model.collectives import UNFINISHED
 from ..model.groups import Group
 from ..model.trace import Trace
@@ -19,14 +19,14 @@ class Peers:
 
     def __init__(self, groups: Sequence[Group]) -> None:
         self.groups = {group.key: group for group in groups}
-        self.lanes = lanes = [_lane(trace, list(self.groups)) for trace in groups[0].members]
+        self.lanes = lanes = list(_lanes(groups[0].members, list(self.groups)))
         self.reference = alignment.longest(lanes)
         self.substitutions: dict[object, tuple[Origin, Origin, list[int]]] = {}
         self.behind: list[Trace] = []  # lack an instance that another rank finished
         found: set[Mismatch] = set()
         finished = self.reference.rows.duration_us != UNFINISHED
         for lane in lanes:
-            if lane is self.reference:
+            if lane.rows.is_shared_with(self.reference.rows):
                 continue
             comparison = Comparison(self.reference, lane)
             found.update(comparison.mismatches())
@@ -45,6 +45,12 @@ def compare_peers(groups: Sequence[Group]) -> list[Peers]:
     return [Peers(alike) for alike in fold(shared, lambda group: group.members)]
 
 
-def _lane(trace: Trace, groups: list[int]) -> Lane:
-    inside = np.isin(trace.instances.group_key, groups)
-    return Lane(trace, trace.instances if inside.all() else trace.instances.take(inside))
+def _lanes(traces: Sequence[Trace], groups: list[int]) -> Iterator[Lane]:
+    chosen: dict[int, Array | None] = {}  # by the column of keys, which ranks share
+    for trace in traces:
+        rows = trace.instances
+        if id(rows.group_key) not in chosen:
+            mask = np.isin(rows.group_key, groups)
+            chosen[id(rows.group_key)] = None if mask.all() else mask
+        inside = chosen[id(rows.group_key)]
+        yield Lane(trace, rows if inside is None else rows.take(inside))

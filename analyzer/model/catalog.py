@@ -36,8 +36,8 @@ class Origin:
 class Catalog:
     def __init__(self) -> None:
         self.origins: list[Origin] = []
+        self.already_read: dict[Hashable, Any] = {}  # by the bytes that other traces may repeat
         self._shared: dict[Any, Any] = {}
-        self._read: dict[Hashable, Any] = {}
         self._origin_ids: dict[tuple[int, int, str], int] = {}
         self._tokens: dict[Hashable, int] = {}
         self._devices: dict[str, int] = {}
@@ -49,12 +49,6 @@ class Catalog:
     def share(self, value: T) -> T:
         shared: T = self._shared.setdefault((type(value), value), value)
         return shared
-
-    def read_once(self, key: Hashable, read: Callable[..., R], *arguments: Any) -> R:
-        """What `read` gives, for the first trace that has this `key`."""
-        if (known := self._read.get(key)) is None:
-            known = self._read[key] = read(*arguments)
-        return cast(R, known)
 
     def share_array(self, array: Array) -> Array:
         """Ranks that agree hold the same columns, so they can hold them once."""
@@ -76,7 +70,7 @@ class Catalog:
         """Let go of what only served to share things between the traces just read."""
         self._arrays.clear()
         self._derived.clear()
-        self._read.clear()
+        self.already_read.clear()
 
     def device_id(self, name: str) -> int:
         return self._devices.setdefault(name, len(self._devices))
@@ -101,6 +95,12 @@ class Catalog:
             self._origin_ids[key] = len(self.origins)
             self.origins.append(Origin(site, function, stack, place))
         return self._origin_ids[key]
+
+    def adopt(self, origin: Origin) -> int:
+        """The id of another catalog's origin in this one."""
+        outer = origin.stack[: len(origin.stack) - len(origin.site.stack)]
+        caller = None if origin.place is None else self.share(outer)
+        return self.origin_id(self.share(origin.site), caller, origin.function)
 
     def _token(self, part: Hashable) -> int:
         """It follows from the content alone, so it is the same in every catalog."""

@@ -12,6 +12,7 @@ import numpy as np
 from .catalog import Array, Catalog, Origin
 
 UNFINISHED = -1
+OWN_COLUMNS = ("seq", "begin_us", "duration_us")  # the rest are equal on ranks that agree
 
 
 @dataclass(frozen=True)
@@ -106,25 +107,36 @@ class Collectives:
     def shared(self) -> Collectives:
         share = self.catalog.share_array
         alike: dict[str, Any] = {
-            name: share(getattr(self, name)) for name in ("dims", *_COLUMNS[:-3])
+            name: share(getattr(self, name))
+            for name in ("dims", *_COLUMNS)
+            if name not in OWN_COLUMNS
         }
         return dataclasses.replace(self, **alike)
+
+    def is_shared_with(self, other: Collectives) -> bool:
+        """Both ran the very same, as was found while reading. False says nothing."""
+        compared = "ident", "origin", "shape_hash", "group_size"
+        return all(getattr(self, name) is getattr(other, name) for name in compared)
 
     def one_per_instance(self) -> Collectives:
         """Fold the local devices. An instance is finished once all of them have finished it."""
         devices = self.catalog.devices[self.origin]
         if not len(self) or (devices == devices[0]).all():
             return self
-        _, first, instance = np.unique(self.ident, return_index=True, return_inverse=True)
-        open_instances = np.zeros(len(first), bool)
-        open_instances[instance[self.unfinished]] = True
-        order = np.argsort(first)
-        folded = self.take(first[order])
-        folded.duration_us[open_instances[order]] = UNFINISHED
+        firsts, instance = self.catalog.derive(_instances, self.ident)
+        folded = self.take(firsts)
+        folded.duration_us[instance[self.unfinished]] = UNFINISHED
         return folded.shared()
 
 
 _COLUMNS = [field.name for field in dataclasses.fields(Collectives)][2:]
+
+
+def _instances(ident: Array) -> tuple[Array, Array]:
+    """The first row of each instance, in order, and each row's instance."""
+    _, first, instance = np.unique(ident, return_index=True, return_inverse=True)
+    firsts = np.sort(first)
+    return firsts, np.searchsorted(firsts, first)[instance]
 
 
 def match(first: Array, second: Array) -> Array:

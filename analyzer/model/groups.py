@@ -1,10 +1,12 @@
 """Who takes part in each of TensorFlow's collective groups."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .collectives import distinct
+import numpy as np
+
+from .collectives import Collectives, distinct
 from .trace import Trace
 
 
@@ -27,13 +29,15 @@ class Group:
 def find_groups(traces: Sequence[Trace], missing_ranks: Sequence[int]) -> list[Group]:
     sizes: dict[int, int] = {}
     devices: dict[int, dict[Trace, int]] = {}
+    uses: dict[object, list[tuple[int, int, int]]] = {}
     for trace in traces:
         rows = trace.collectives
-        for key in distinct(rows.group_key):
-            inside = rows.group_key == key
-            sizes[key] = max(sizes.get(key, 0), int(rows.group_size[inside].max()))
-            used = rows.catalog.devices[distinct(rows.origin[inside])]
-            devices.setdefault(key, {})[trace] = len(set(used.tolist()))
+        columns = id(rows.group_key), id(rows.group_size), id(rows.origin)  # ranks share these
+        if columns not in uses:
+            uses[columns] = list(_uses(rows))
+        for key, size, count in uses[columns]:
+            sizes[key] = max(sizes.get(key, 0), size)
+            devices.setdefault(key, {})[trace] = count
     world = max((trace.cluster.size for trace in traces), default=0)
     missing = tuple(missing_ranks)
     groups = []
@@ -47,3 +51,11 @@ def find_groups(traces: Sequence[Trace], missing_ranks: Sequence[int]) -> list[G
         else:
             groups.append(Group(key, size, tuple(traces), missing))
     return groups
+
+
+def _uses(rows: Collectives) -> Iterator[tuple[int, int, int]]:
+    """Each group's key and size, and how many of the rank's devices are in it."""
+    for key in distinct(rows.group_key):
+        inside = rows.group_key == key
+        used = rows.catalog.devices[np.flatnonzero(np.bincount(rows.origin[inside]))]
+        yield key, int(rows.group_size[inside].max()), len(set(used.tolist()))

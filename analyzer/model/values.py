@@ -68,7 +68,7 @@ class Values:
 
     @functools.cached_property
     def last_step(self) -> int:
-        summaries = (*self.weights[-64:], *self.sent[-1:])
+        summaries = (*self.weights[-1:], *self.sent[-1:])
         return max([int(self.steps.max(initial=0)), *(summary.step for summary in summaries)])
 
     def seq_of(self, summary: Summary) -> int:

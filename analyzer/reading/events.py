@@ -27,11 +27,12 @@ _OLD_RELATIONS = {"else of ": Relation.ELSE, "past ": Relation.PAST}
 
 class Events:
     def __init__(self, catalog: Catalog) -> None:
-        self._share, self._read_once = catalog.share, catalog.read_once
+        self._share, self._read = catalog.share, catalog.already_read
         self._frames: list[Frame] = []
         self._stacks: list[Stack] = []
         self._labels: list[Label] = []
         self._clusters: dict[bytes, Cluster] = {}
+        self._stack_of = functools.partial(_stack_in, self._stacks)
         self.values = ValueReader(catalog, self._stack_of)
         self.sites: list[Site] = []
         self.callers: list[tuple[Stack, str]] = []
@@ -46,7 +47,7 @@ class Events:
         self.shutdowns: list[endings.Shutdown] = []
         self.samples: list[model.Samples] = []
         self.blind_spots: list[model.BlindSpot] = []
-        self.setup = SetupEvents(catalog, functools.partial(_stack_in, self._stacks))
+        self.setup = SetupEvents(catalog, self._stack_of)
         self.exit: model.Exit | None = None
         self.dropped: tuple[int, int] | None = None
         self.digest: bytes | None = None  # its definitions follow it
@@ -77,9 +78,9 @@ class Events:
         self._define(self._frames, m, _frame)
 
     def _stack(self, m: Any, at: tuple[int, int]) -> None:
-        if len(m.frames) > limits.DEEPEST_STACK:
+        if len(numbers := m.frames) > limits.DEEPEST_STACK:
             raise Inconsistent("a stack without end")
-        frames = [_defined(self._frames, number) for number in m.frames]
+        frames = [_defined(self._frames, number) for number in numbers[:]]
         m.ClearField("frames")
         self._define(self._stacks, m, _stack, *frames)
 
@@ -187,14 +188,12 @@ class Events:
         """Ranks define the same things, under ids of their own. `parts` are shared definitions."""
         number, m.id = m.id, 0
         key = read, m.SerializeToString(), *map(id, parts)
-        value = self._read_once(key, lambda: self._share(read(m, *parts)))
+        if (value := self._read.get(key)) is None:
+            value = self._read[key] = self._share(read(m, *parts))
         if number == len(known) + 1:
             known.append(value)
         elif _defined(known, number) != value:  # a writer that was interrupted repeats itself
             raise Inconsistent("a definition out of order")
-
-    def _stack_of(self, m: Any) -> Stack:
-        return _stack_in(self._stacks, m)
 
     def _cluster(self, m: Any) -> Cluster:
         key = m.SerializeToString()
@@ -236,7 +235,7 @@ def _caller(m: Any, stack: Stack) -> tuple[Stack, str]:
 
 
 def _stack_in(stacks: Sequence[Stack], m: Any) -> Stack:
-    return _defined(stacks, m.stack) if m.stack else ()
+    return _defined(stacks, number) if (number := m.stack) else ()
 
 
 def _defined(known: Sequence[T], number: int) -> T:

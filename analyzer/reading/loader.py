@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -15,7 +16,7 @@ from ..model import stacks
 from ..model.catalog import Catalog
 from ..model.job import Job
 from ..model.trace import Trace
-from . import sources
+from . import parallel, sources
 from .reader import TraceReader
 from .selection import Selection
 
@@ -59,15 +60,31 @@ class Loader:
             return self._job
         self._job = None
         self._contents = {file.name: known.get(file.name) or _Content() for file in files}
-        self._done, self._total = 0, sum(file.size for file in files)
-        for file in files:
-            content, done = self._contents[file.name], self._done + file.size
-            if content.stamp != file.stamp:
-                self._read(file, content)
-            self._advance(done - self._done)
+        self._read_changed({file.name: file for file in files}.values())
         self._catalog.end_reading()
         self._job = self._assemble(by_path)
         return self._job
+
+    def _read_changed(self, files: Collection[sources.File]) -> None:
+        changed = [file for file in files if self._contents[file.name].stamp != file.stamp]
+        self._total = sum(file.size for file in files)
+        self._done = self._total - sum(file.size for file in changed)
+        # A trace that is followed is read here, where its reader can go on.
+        apart = [] if self._follow else changed
+        with contextlib.closing(parallel.read_all(apart, self._read_apart, self._catalog)) as read:
+            for file in changed:
+                content, done = self._contents[file.name], self._done + file.size
+                if outcome := next(read, None):
+                    content.stamp, (content.traces, content.problems) = file.stamp, outcome
+                else:
+                    self._read(file, content)
+                self._advance(done - self._done)
+
+    def _read_apart(self, file: sources.File) -> parallel.Outcome:
+        """In a helper process."""
+        self._progress, content = None, _Content()
+        self._read(file, content)
+        return content.traces, content.problems
 
     def _read(self, file: sources.File, content: _Content) -> None:
         content.stamp, content.traces, content.problems = file.stamp, [], []

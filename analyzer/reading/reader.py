@@ -16,8 +16,7 @@ from .columns import Columns, read_digest
 from .events import Events
 from .sources import UNPACKING_ERRORS
 
-_BLOCK_BYTES = 1 << 20
-_WITNESS_BYTES = 64
+_BLOCK_BYTES = 1 << 22
 
 
 class TraceReader:
@@ -41,7 +40,7 @@ class TraceReader:
         self._gave_up = framing.check_preamble(self._name, stream.read(len(wire.PREAMBLE)))
         if self._witness:
             stream.seek(self._framer.offset)
-        for data in self._framer.split(self._blocks(stream, advance)):
+        for data in filter(None, self._framer.split(self._blocks(stream, advance))):
             try:
                 message = trace_pb2.Trace.FromString(data)
                 self._events.add(message.events)
@@ -51,7 +50,7 @@ class TraceReader:
                 self._framer.offset -= len(data)
                 self._events.exit = None
                 break
-            self._witness = (self._witness + data[-_WITNESS_BYTES:])[-_WITNESS_BYTES:]
+            self._witness = (self._witness + data[-wire.WITNESS_BYTES :])[-wire.WITNESS_BYTES :]
             self._check_rank()
 
     def trace(self) -> model.Trace:

@@ -12,7 +12,7 @@ from ..model.catalog import Array, Catalog
 from ..model.values import Assignment, Summary, Values
 
 _LARGEST = 2**53
-_PHASES = tuple(Phase)
+_PHASES, _SENT = tuple(Phase), int(Phase.SENT)
 # An accelerator's summaries reach the file a little late.
 _MOMENT = operator.attrgetter("step", "progress", "phase")
 
@@ -21,23 +21,26 @@ class ValueReader:
     def __init__(self, catalog: Catalog, stack_of: Callable[[Any], Stack]) -> None:
         self.layouts: list[Layout] = []
         self.assignments: list[Assignment] = []
-        self._catalog = catalog
+        self._share_array, self._read = catalog.share_array, catalog.already_read
         self._stack_of = stack_of
         self._weights: list[Summary] = []
         self._weight_seqs: list[int] = []
         self._sent: list[Summary] = []
 
     def add_summary(self, m: Any, seq: int) -> None:
-        if not 0 < m.layout <= len(self.layouts):
+        if not 0 < (number := m.layout) <= len(self.layouts):
             raise Inconsistent("a reference to nothing")
-        layout, stack, phase = self.layouts[m.layout - 1], self._stack_of(m), m.phase
-        if phase == Phase.SENT:
-            self._sent.append(_summary(m, layout, stack))
+        layout = self.layouts[number - 1]
+        if (phase := m.phase) == _SENT:
+            self._sent.append(_summary(m, layout, ()))
         elif 0 < phase < len(_PHASES):  # any other is from a later release
             # Healthy replicas mostly have the very same numbers, which are then read once.
-            m.layout = m.stack = 0
+            stack = self._stack_of(m)
+            m.stack = 0
             key = id(layout), id(stack), m.SerializeToString()
-            self._weights.append(self._catalog.read_once(key, _summary, m, layout, stack))
+            if (summary := self._read.get(key)) is None:
+                summary = self._read[key] = _summary(m, layout, stack)
+            self._weights.append(summary)
             self._weight_seqs.append(seq)
 
     def values(self, norms: Norms) -> Values:
@@ -45,14 +48,16 @@ class ValueReader:
         with np.errstate(all="ignore"):
             totals = np.sqrt(np.bincount(which, norms.square, len(steps))).astype(np.float32)
         written = tuple(self._weights)
-        weights, order = self._catalog.read_once(written, _in_order, written)
+        if written not in self._read:
+            self._read[written] = _in_order(written)
+        weights, order = self._read[written]
         return Values(
             weights,
             tuple(sorted(self._sent, key=_MOMENT)),
             tuple(self.assignments),
             tuple(self.layouts),
             np.array(self._weight_seqs, np.int64)[order],
-            self._catalog.share_array(steps),
+            self._share_array(steps),
             totals,
             norms.seq[first],
         )

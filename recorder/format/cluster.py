@@ -41,8 +41,8 @@ class Cluster(NamedTuple):
 
     @property
     def identity(self) -> int:
-        """Equal for equal clusters that one catalog has read, whichever task each is seen from."""
-        return self.order_hash or id(self.jobs)
+        """Equal for equal clusters, whichever task each is seen from."""
+        return self.order_hash or hash(self.jobs)
 
     @property
     def trains(self) -> bool:

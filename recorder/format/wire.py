@@ -34,6 +34,8 @@ STRETCH_BYTES = 16384
 SYNC_MARK = b"\x19\xff\xf5tdsyn\xfe"
 _SYNC = struct.Struct("<3sIcQ9s")
 SYNC_BYTES = _SYNC.size
+# Packed records can repeat byte for byte, but this many bytes hold a seq that is given whole.
+WITNESS_BYTES = STRETCH_BYTES + 4096
 
 
 def varint(value: int) -> bytes:

@@ -7,6 +7,7 @@ import pytest
 from tracediff.analyzer import load
 from tracediff.analyzer.reading.following import Tail
 from tracediff.recorder.format import wire
+from tracediff.recorder.writing.compaction import Compactor
 
 
 def as_written(trace):
@@ -75,3 +76,19 @@ def test_ranks_share_their_columns_whatever_order_their_collectives_started_in(j
     first, *others = (trace.collectives for trace in load(job.folder).traces)
     assert [first.shape(row) for row in range(4, 8)] == [(), (1,), (1, 3), ()]
     assert all(rows.dims is first.dims and rows.ident is first.ident for rows in others)
+
+
+@pytest.mark.parametrize("shift", range(20))  # one of them lines the records up as they were
+def test_a_follower_sees_a_compaction_although_every_record_is_like_the_last(job, shift):
+    (rank,), tail = job.ranks(1), Tail([str(job.folder)])
+    compactor = Compactor(rank.recording, 100_000)
+    while compactor.room > 0:
+        rank.reduce(5)
+    size = rank.sink.size
+    tail.refresh()
+    compactor.compact()
+    rank.error("ValueError", "x" * (1 + shift), fate="RAISED")
+    while rank.sink.size < size + 200:
+        rank.reduce(5)
+    (followed,), (whole,) = tail.refresh().traces, load(job.folder).traces
+    assert whole.dropped and (followed.dropped, followed.errors) == (whole.dropped, whole.errors)

@@ -66,8 +66,8 @@ def test_gradient_norms_are_counters_at_their_steps_and_a_nan_is_a_mark(job):
     for rank in job.ranks(2):
         for step, norm in enumerate(norms[rank.rank], 1):
             rank.step()
-            square = struct.pack("<Bf", 3 << 3 | 5, norm**2)
-            rank.sink.record(wire.NORMS, wire.field(1, 1) + wire.field(2, step) + square)
+            square = int.from_bytes(struct.pack("<f", norm**2), "little")
+            rank.sink.packed(wire.PACKED_NORMS, wire.words(1, step, square))
         rank.exit()
     begins = ("ts", "slice WHERE category = 'collective'")
     (tables,) = imported([timeline(load(job.folder))], begins=begins, **QUERIES)
