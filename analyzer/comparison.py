@@ -5,8 +5,8 @@ from __future__ import annotations
 import datetime
 import enum
 from dataclasses import dataclass, field
+from typing import Any
 
-from .answer import HtmlAnswer
 from .report import Plot, Verdict
 
 
@@ -50,7 +50,7 @@ class RunSummary:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(HtmlAnswer):
+class Comparison:
     headline: str
     summary: str  # the cause, as far as the traces show it
     help: str
@@ -64,10 +64,6 @@ class Comparison(HtmlAnswer):
     bad: RunSummary
     plots: tuple[Plot, ...] = field(default=())
 
-    _json_renderer = "comparison_json"
-    _text_renderer = "comparison_text"
-    _html_renderer = "comparison_html"
-
     @property
     def differs(self) -> bool:
         """In more than timing."""
@@ -75,3 +71,19 @@ class Comparison(HtmlAnswer):
 
     def exit_status(self) -> int:
         return int(self.differs)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `tracediff compare --json` prints."""
+        from .renderers.comparison_json import to_dict
+
+        return to_dict(self)
+
+    def __repr__(self) -> str:
+        from .renderers.comparison_text import to_text
+
+        return to_text(self)
+
+    def _repr_html_(self) -> str:
+        from .renderers.comparison_html import to_fragment
+
+        return to_fragment(self)

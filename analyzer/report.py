@@ -5,9 +5,9 @@ from __future__ import annotations
 import datetime
 import enum
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..recorder.format.definitions import Stack
-from .answer import HtmlAnswer
 from .exceptions import ProblemFound
 
 
@@ -129,7 +129,7 @@ class Attempt:
 
 
 @dataclass(frozen=True, repr=False)
-class Report(HtmlAnswer):
+class Report:
     verdict: Verdict
     headline: str
     summary: str
@@ -140,10 +140,6 @@ class Report(HtmlAnswer):
     compared: tuple[str, ...] = ()
     attempts: tuple[Attempt, ...] = ()
     attempt: int = 1  # the one that this report is of
-
-    _json_renderer = "json"
-    _text_renderer = "text"
-    _html_renderer = "html"
 
     def exit_status(self, strict: bool = False) -> int:
         """With `strict`, a warning counts as a problem."""
@@ -156,3 +152,19 @@ class Report(HtmlAnswer):
             problem = ProblemFound(repr(self).rstrip())
             problem.report = self
             raise problem
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `tracediff --json` prints."""
+        from .renderers.json import to_dict
+
+        return to_dict(self)
+
+    def __repr__(self) -> str:
+        from .renderers.text import to_text
+
+        return to_text(self)
+
+    def _repr_html_(self) -> str:
+        from .renderers.html import to_fragment
+
+        return to_fragment(self)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from ..recorder.format.definitions import Stack
-from .answer import Answer
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class StepTime:
 
 
 @dataclass(frozen=True, repr=False)
-class SpeedReport(Answer):
+class SpeedReport:
     headline: str
     summary: str
     help: str | None
@@ -77,5 +77,13 @@ class SpeedReport(Answer):
     sites: tuple[SiteSpeed, ...]  # the most time first
     notes: tuple[str, ...]
 
-    _json_renderer = "speed"
-    _text_renderer = "speed"
+    def to_dict(self) -> dict[str, Any]:
+        """What `tracediff speed --json` prints."""
+        from .renderers.speed import to_dict
+
+        return to_dict(self)
+
+    def __repr__(self) -> str:
+        from .renderers.speed import to_text
+
+        return to_text(self)
