@@ -3,6 +3,8 @@
 python benchmarks/dashboard.py [RANKS COLLECTIVES]
 """
 
+import compileall
+import os
 import shutil
 import statistics
 import subprocess
@@ -14,6 +16,7 @@ from pathlib import Path
 from playwright.sync_api import Page, sync_playwright
 from synthesize import Job, synthesize
 
+from tracediff import analyzer, cli, recorder, webapp
 from tracediff.recorder.backports import zip_equal
 
 # What is clicked, and what shows once the page has answered.
@@ -26,7 +29,7 @@ CLICKS = (
     ("open the pictures", ".tabs a[href*=pictures]", "[aria-label=Timeline] .point"),
     ("the whole timeline", "[href*='span=all']", "[aria-label=Timeline] .disabled + .disabled"),
     ("open the speed", ".tabs a[href*=speed]", "[data-graph=losses] .hm"),
-    ("back to the answer", ".tabs a", ".help"),
+    ("back to the answer", ".tabs a", ".links a[href*=longest]"),
 )
 _TIMED_CLICK = """async ([target, outcome]) => {
   const frame = () => new Promise(requestAnimationFrame);
@@ -63,22 +66,27 @@ def click_through(page: Page, address: str) -> None:
 
 
 def main(ranks: int = 64, collectives: int = 100_000) -> None:
+    for package in (analyzer, cli, recorder, webapp):  # as pip does, but for an editable install
+        compileall.compile_dir(package.__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         synthesize(Path(folder, "traces"), Job(ranks, collectives, values=True, straggler=True))
         serve = ["serve", f"{folder}/traces", "--port", "0", "--data-dir", f"{folder}/data"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        os.sync()
+        launched = time.monotonic()
         server = subprocess.Popen(
             [sys.executable, "-m", "tracediff.cli", *serve], stdout=subprocess.PIPE, text=True
         )
         try:
             address = server.stdout.readline().split()[-1]
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-            page = browser.new_page(viewport={"width": 1280, "height": 800})
             started = time.monotonic()
             page.goto(address)
             page.wait_for_selector(".help", timeout=120_000)
             print(
                 f"{ranks} x {collectives:,}: the answer shows after "
-                f"{time.monotonic() - started:.1f} s"
+                f"{time.monotonic() - started:.1f} s, once the server has taken "
+                f"{started - launched:.1f} s to start"
             )
             click_through(page, address)
         finally:

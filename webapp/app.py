@@ -68,6 +68,7 @@ def create_app(
     app.layout = _layout()
     _register_callbacks(app, Router(open_runs, listing), url_prefix)
     if home:
+        open_runs.glance(home, patience=0)  # reads it while the browser starts
 
         @server.before_request
         def go_home() -> Any:

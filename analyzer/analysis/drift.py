@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...recorder.backports import zip_equal
 from ...recorder.format.definitions import Entry, Layout, Phase, Role
 from ..model.catalog import Array
 from ..model.trace import Trace
@@ -72,6 +70,8 @@ class Check:
     def gaps(self) -> Array:
         """For each variable, the distance from a typical replica to the furthest."""
         distinct = {summary.packed: summary for summary, _ in self.holders}
+        if len(distinct) == 1:
+            return np.where(self.first.finite, 0, np.nan)
         with np.errstate(all="ignore"):
             sums = np.array([summary.sums for summary in distinct.values()], np.float64)
             centre = sums[0] if len(sums) < 3 else np.median(sums, axis=0)
@@ -181,24 +181,30 @@ class Track:
 class Drift:
     def __init__(self, traces: Sequence[Trace]) -> None:
         self.checks = sorted(_pair(traces), key=lambda check: check.order)
+        self.steps = np.array([check.step for check in self.checks], np.int64)
+        self.parts = np.array([check.first.part for check in self.checks], np.int64)
 
     @functools.cached_property
     def tracks(self) -> list[Track]:
         """In the order in which the variables were made."""
-        entries: dict[tuple[int, str], Entry] = {}
-        seen: dict[tuple[int, str], list[tuple[Check, float, float]]] = defaultdict(list)
-        for check in self.checks:
-            owner = _owner(check.first, check.holders[0].traces[0])
-            found = zip_equal(
-                check.first.layout.entries,
-                check.gaps().tolist(),
-                check.first.norms.tolist(),
-            )
-            for entry, gap, norm in found:
-                if math.isfinite(gap + norm):
-                    entries[owner, entry.key] = entry
-                    seen[owner, entry.key].append((check, gap, norm))
-        return [_without_false_closings(_track(e, seen[key])) for key, e in entries.items()]
+
+        def owner(index: int) -> int:
+            return _owner(self.checks[index].first, self.checks[index].holders[0].traces[0])
+
+        seen: dict[tuple[int, str], list[_Looks]] = defaultdict(list)
+        for alike in fold(
+            range(len(self.checks)), lambda i: (owner(i), id(self.checks[i].first.layout))
+        ):
+            checks, indices = [self.checks[index] for index in alike], np.array(alike)
+            gaps = np.array([check.gaps() for check in checks])
+            norms = np.array([check.first.norms for check in checks])
+            finite = np.isfinite(gaps + norms)
+            for column, entry in enumerate(checks[0].first.layout.entries):
+                if (rows := finite[:, column]).any():
+                    looks = _Looks(entry, indices[rows], gaps[rows, column], norms[rows, column])
+                    seen[owner(alike[0]), entry.key].append(looks)
+        ordered = sorted(seen.values(), key=lambda own: min(looks.indices[0] for looks in own))
+        return [_without_false_closings(_track(self, own)) for own in ordered]
 
     @property
     def differing(self) -> list[Track]:
@@ -215,14 +221,25 @@ class Drift:
         return self.checks[-1].step if self.checks else None
 
 
-def _track(entry: Entry, seen: Sequence[tuple[Check, float, float]]) -> Track:
-    checks, gaps, norms = (list(column) for column in zip_equal(*seen))
+class _Looks(NamedTuple):
+    """At one variable, in the checks that have one layout."""
+
+    entry: Entry
+    indices: Array
+    gaps: Array
+    norms: Array
+
+
+def _track(drift: Drift, seen: Sequence[_Looks]) -> Track:
+    indices, gaps, norms = (np.concatenate(column) for column in list(zip(*seen))[1:])
+    order = np.argsort(indices, kind="stable")
+    indices, gaps, norms = indices[order], gaps[order], norms[order]
+    checks = [drift.checks[index] for index in indices.tolist()]
     # One replica's weights may be all zero, and another's not.
     scale = np.maximum(np.maximum.accumulate(norms), gaps)
     distances = np.divide(gaps, scale, out=np.zeros(len(gaps)), where=scale > 0)
-    steps = np.array([check.step for check in checks])
-    parts = np.array([check.first.part for check in checks])
-    return Track(entry, checks, steps, parts, np.array(gaps), distances)
+    latest = max(seen, key=lambda looks: looks.indices[-1])
+    return Track(latest.entry, checks, drift.steps[indices], drift.parts[indices], gaps, distances)
 
 
 def _without_false_closings(track: Track) -> Track:

@@ -28,7 +28,8 @@ def step_of(trace: Trace, row: Collective) -> int | None:
     if not reduces.any():
         return None
     turns: Array = rows.step[reduces].astype(np.int64) * 2**32 + rows.occurrence[reduces]
-    return len(np.unique(turns[turns < row.step * 2**32 + row.occurrence])) + 1
+    earlier = np.sort(turns[turns < row.step * 2**32 + row.occurrence])
+    return int(np.count_nonzero(np.diff(earlier, prepend=-1))) + 1
 
 
 def _rows_from(rows: Collectives, is_wanted: Callable[[Origin], bool]) -> Array:

@@ -103,12 +103,16 @@ def _gaps(arrivals: Arrivals, trace: Trace) -> Array:
     """For each instance, how long the rank had been in no collective when it began this one."""
     begins, durations = arrivals.times(trace)
     rows = trace.instances
-    elsewhere = ~np.isin(rows.group_key, distinct(arrivals.rows.group_key))
+    elsewhere = np.ones(len(rows), bool)
+    for key in distinct(arrivals.rows.group_key):
+        elsewhere &= rows.group_key != key
     starts = np.append(begins, rows.begin_us[elsewhere])
     lengths = np.append(durations, rows.duration_us[elsewhere])
     order = np.argsort(starts, kind="stable")
     reach = np.append(0, np.maximum.accumulate((starts + lengths.clip(0))[order]))
-    gaps: Array = (begins - reach[np.searchsorted(starts[order], begins)]).clip(0)
+    in_turn = len(starts) == len(begins) and (begins[1:] > begins[:-1]).all()
+    before = reach[:-1] if in_turn else reach[np.searchsorted(starts[order], begins)]
+    gaps: Array = (begins - before).clip(0)
     return gaps
 
 

@@ -28,10 +28,9 @@ def find(call: Array, group: Array, key: Array, turn: Array, device: Array) -> A
 
     None if the rows are in that order already.
     """
-    varying = [column for column in (device, turn, key, group, call) if _varies(column)]
-    if not varying:
+    if (key[1:] > key[:-1]).all() and (call[1:] >= call[:-1]).all() and not _varies(group):
         return None
-    order: Array = np.lexsort(varying)
+    order: Array = np.lexsort([*filter(_varies, (device, turn, key, group)), call])
     if turn.any():
         order = order[_turn_by_turn(call[order], group[order], key[order], turn[order])]
     return None if (order[1:] > order[:-1]).all() else order
