@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 import dash
 import flask
+import plotly
 from dash import Input, Output, State, dcc, html
 from plotly.io.json import to_json_plotly
 
@@ -23,12 +24,15 @@ from .open_runs import OpenRuns
 from .routing import Router
 from .store import Store
 
+_PLOTLY_ROUTE = f"/plotly-{plotly.__version__}.js"
+_YEAR_SECONDS = 365 * 86400
 _INDEX = """<!DOCTYPE html>
 <html lang="en">
 <head>{%metas%}<title>{%title%}</title>
 <link rel="icon" href="PREFIX/assets/icon.svg"><link rel="stylesheet" href="PREFIX/report.css">
 {%css%}</head>
-<body class="tracediff page" data-most-bytes="MOST_BYTES" data-prefix="PREFIX">
+<body class="tracediff page" data-most-bytes="MOST_BYTES" data-prefix="PREFIX"
+ data-plotly="PREFIXPLOTLY_ROUTE">
 <div id="connection" aria-live="assertive" hidden></div>{%app_entry%}
 <div id="notices" aria-live="polite"></div>
 <footer>{%config%}{%scripts%}{%renderer%}</footer></body>
@@ -50,6 +54,7 @@ def create_app(
     server.config["MAX_CONTENT_LENGTH"] = intake.MOST_UPLOAD_BYTES
     server.register_blueprint(api.routes(open_runs, listing))
     index = _INDEX.replace("MOST_BYTES", str(intake.MOST_UPLOAD_BYTES))
+    index = index.replace("PLOTLY_ROUTE", _PLOTLY_ROUTE)
     if dash.__version__.startswith("2."):  # its React 16 sizes a plot before its neighbours exist
         cast(Any, dash)._dash_renderer._set_react_version("18.2.0")
     app = dash.Dash(
@@ -61,12 +66,18 @@ def create_app(
         index_string=index.replace("PREFIX", escaping.escape(url_prefix)),
         routes_pathname_prefix="/",
         requests_pathname_prefix=f"{url_prefix}/",
-        eager_loading=True,  # or the first click on a picture would fetch plotly.js
         add_log_handler=False,
     )
     app.renderer = "var renderer = new DashRenderer(tracediff.hooks);"
     app.layout = _layout()
     _register_callbacks(app, Router(open_runs, listing), url_prefix)
+
+    # Dash would put this before the first answer, with 4 MB of components that no page uses.
+    @server.get(_PLOTLY_ROUTE)
+    def plotly_script() -> flask.Response:
+        script = Path(plotly.__file__).with_name("package_data") / "plotly.min.js"
+        return flask.send_file(script, max_age=_YEAR_SECONDS)
+
     if home:
         open_runs.glance(home, patience=0)  # reads it while the browser starts
 

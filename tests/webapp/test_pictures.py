@@ -104,3 +104,17 @@ def test_a_marked_cell_reads_unlike_the_others_and_counts_name_devices(page, add
     page.goto(f"{address}runs/sample-healthy_two_devices?view=ranks")
     expect(page.get_by_role("cell", name="on 2 devices")).to_have_count(2)
     expect(page.locator("#body")).to_contain_text("counts once for each device")
+
+
+def test_the_answer_does_not_wait_for_plotly_and_a_picture_outlasts_its_failed_load(
+    page, opened, open_page
+):
+    opened(hard_runs.two_faults)
+    address, page = page.url, open_page(may_fail=True)
+    page.route("**/plotly-*.js", lambda route: route.abort())
+    page.goto(address)
+    page.get_by_role("link", name="Pictures").click()
+    expect(page.locator(".tabs [aria-current]")).to_have_text("Pictures")
+    expect(page.locator("[data-graph]")).to_have_count(0)
+    page.unroute("**/plotly-*.js")
+    assert sorted(red_rows(page)) == ["rank 0", "rank 13"]

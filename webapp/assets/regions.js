@@ -5,21 +5,34 @@
   const localTime = new Intl.DateTimeFormat(undefined, { year: "numeric", month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
   const edited = new Set(); // fields that hold what the server has not been told
 
+  // plotly takes a second to load, so it comes after the first page and before the first click.
+  const plotlyLoaded = new Promise((resolve) => {
+    function load() {
+      const script = Object.assign(document.createElement("script"), { src: document.body.dataset.plotly, onload: resolve });
+      script.onerror = () => setTimeout(() => (script.remove(), load()), 1000);
+      document.head.append(script);
+    }
+    document.addEventListener("tracediff:drawn", load, { once: true });
+  });
+
   function Graph({ name, figure }) {
     const ref = React.useRef();
+    const [isReady, setReady] = React.useState(Boolean(window.Plotly));
+    React.useEffect(() => void plotlyLoaded.then(() => setReady(true)), []);
     React.useLayoutEffect(() => {
+      if (!isReady) return;
       const graph = ref.current;
       const isNew = !graph.data;
       // plotly writes into what it is given.
       const { data, layout, config } = structuredClone(figure);
       Plotly.react(graph, data, { uirevision: name, ...layout }, { displayModeBar: false, responsive: true, ...config });
       if (isNew) graph.dispatchEvent(new CustomEvent("tracediff:graph", { bubbles: true }));
-    }, [JSON.stringify(figure)]);
+    }, [isReady, JSON.stringify(figure)]);
     React.useLayoutEffect(() => {
       const graph = ref.current;
-      return () => Plotly.purge(graph);
+      return () => window.Plotly?.purge(graph);
     }, []);
-    return React.createElement("div", { ref, "data-graph": name, style: { height: figure.layout?.height } });
+    return React.createElement("div", { ref, "data-graph": isReady ? name : undefined, style: { height: figure.layout?.height } });
   }
 
   function styleOf(text) {
