@@ -12,6 +12,7 @@ from ..stacks.interruptions import suppress_ours
 from . import probes
 from .kinds import local_name
 from .nodes import Op
+from .patching import Function, wrap
 
 
 def is_async(ctx: Any) -> bool:
@@ -35,6 +36,8 @@ def queue(op: Op, inputs: Sequence[Any], outputs: int = 0, device: str = "") -> 
     """Run an op of ours behind those that async mode has yet to run."""
     ctx = context.context()
     device = device or probes.host_device(ctx.device_name)
+    if not probes.is_native():
+        _let_python_probes_run()
     # An op that has already failed poisons the queue. The job hears of it by itself.
     with suppress_ours(core._NotOkStatusException):
         # Made on the op's device: the job's default may be a GPU.
@@ -43,6 +46,20 @@ def queue(op: Op, inputs: Sequence[Any], outputs: int = 0, device: str = "") -> 
         ]
         return execute(op.type, device, tensors, outputs, op.eager_attributes())
     return []
+
+
+@functools.cache
+def _let_python_probes_run() -> None:
+    """Asking a pending tensor for its shape waits with the GIL held, which a queued probe needs."""
+
+    def wait_first(original: Function, tensor: Any) -> Any:
+        if is_async(context.context()):
+            with suppress_ours(Exception):  # it failed, or numpy has no such type
+                tensor._numpy_internal()  # waits for the same, without the GIL
+        return original(tensor)
+
+    for name in ("_shape_tuple", "_rank", "_num_elements"):
+        wrap(ops.EagerTensor, name)(wait_first)
 
 
 def placed_on(requested: str) -> str:

@@ -103,6 +103,12 @@ def case_queueing_waits_for_nothing():
     return waited
 
 
+def case_shapes_of_pending_results():
+    function = tf.function(lambda x: all_reduce_v2(x, 1, 70, 450)).get_concrete_function(ONES)
+    with context.execution_mode(context.ASYNC):
+        return [(function(ONES).shape[0], len(function(ONES))) for _ in range(20)]
+
+
 def case_an_executor_for_each_device():
     sums, queues = [], [executor.new_executor(enable_async=True) for _ in range(2)]
     for device, queue in enumerate(queues):

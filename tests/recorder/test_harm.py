@@ -44,6 +44,7 @@ def test_no_local_waits_for_a_collection(unrecorded, recorded):
 def test_async_mode_stays_async(recorded):
     assert recorded["queueing_waits_for_nothing"] == [True, True]
     assert recorded["an_executor_for_each_device"] == [2.0, 2.0]
+    assert recorded["shapes_of_pending_results"] == [(4, 4)] * 20
 
 
 def test_every_exception_from_a_signal_handler_reaches_the_job(recorded):
