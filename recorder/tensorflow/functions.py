@@ -15,6 +15,7 @@ from tensorflow.python.eager import context
 
 from .. import session
 from ..stacks import frames
+from ..stacks.interruptions import is_the_jobs
 from . import callers, calls, instrument, kinds, origins, probes, runtime
 from .function_table import FunctionTable
 from .patching import Function, drop_own_frames, wrap
@@ -54,7 +55,9 @@ class _Copies:
             idle = self.idle.get(runtime.placed_on(ctx.device_name), []) if self.idle else []
         try:
             return idle[0] if self.are_shared else idle.pop()
-        except IndexError:
+        except IndexError as error:
+            if is_the_jobs(error):
+                raise
             return None
 
     def give_back(self, copy: _Copy) -> None:
