@@ -33,7 +33,7 @@ def case_draws_of_overlapping_calls():
             return draw(key)
 
     function = meet_and_draw.get_concrete_function(ONE)
-    if tf.__version__.startswith("2.13."):  # where first calls that overlap race to make kernels
+    if tf.__version__ < "2.22":  # in old releases, first calls that overlap race to make kernels
         function(tf.constant(99))
     barrier = threading.Barrier(4)
 

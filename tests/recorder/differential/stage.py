@@ -61,12 +61,13 @@ def all_reduce(x):
     return tf.distribute.get_replica_context().all_reduce("SUM", x)
 
 
-_BARRIER = threading.Barrier(2)
+_barriers = [threading.Barrier(2)]
 
 
 def meet(x, key):
     """Holds a call until another has got as far, so that the two surely overlap."""
-    with tf.control_dependencies([tf.numpy_function(lambda _: _BARRIER.wait(60), [x], tf.int64)]):
+    met = tf.numpy_function(lambda _: _barriers[-1].wait(60), [x], tf.int64)
+    with tf.control_dependencies([met]):
         return reduce(x, key)
 
 
@@ -78,6 +79,10 @@ def on_a_thread(*works):
 
 def at_once(function):
     concrete, results = function.get_concrete_function(ONES), []
+    if tf.__version__ < "2.22":  # in old releases, first calls that overlap race to make kernels
+        _barriers.append(threading.Barrier(1))
+        on_a_thread(lambda: concrete(ONES))
+        _barriers.pop()
     for _ in range(2):
         on_a_thread(*[lambda: results.append(concrete(ONES).numpy().tolist())] * 2)
     return sorted(results)
