@@ -20,7 +20,8 @@ with atheris.instrument_imports(include=["tracediff"]):
     from tracediff.recorder import trace_pb2
     from tracediff.recorder.format import wire
 
-PEERS = sorted((Path(__file__).parent.parent / "sample_traces").glob("*/rank0.pb"))
+ROOT = Path(__file__).parent.parent
+PEERS = sorted([*ROOT.glob("sample_traces/*/rank0.pb"), *ROOT.glob("tests/format_v2/*/rank0.pb")])
 SCRATCH = Path(tempfile.mkdtemp())
 
 
@@ -51,12 +52,11 @@ def write_seeds(corpus: Path) -> None:
     corpus.mkdir()
     for number, peer in enumerate(PEERS):
         data = max(peer.parent.iterdir()).read_bytes()
-        whole = trace_pb2.Trace.FromString(data)
-        merged = trace_pb2.Trace(
-            begins=whole.begins, ends=whole.ends, calls=whole.calls, events=whole.events
-        )
+        merged = trace_pb2.Trace.FromString(data)
+        for name in ("magic", "format_version", "syncs"):
+            merged.ClearField(name)
         for form, seed in enumerate((data, merged.SerializeToString(), gzip.compress(data))):
-            if len(data) < 9000:
+            if len(data) < 20_000:
                 (corpus / f"{number}-{form}").write_bytes(bytes([number, form]) + seed)
     for number, form in enumerate(("zip", "tar")):
         archive = Path(shutil.make_archive(str(SCRATCH / form), form, PEERS[-1].parent))

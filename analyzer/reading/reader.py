@@ -50,8 +50,9 @@ class TraceReader:
                 self._framer.offset -= len(data)
                 self._events.exit = None
                 break
+            finally:  # the events before any damage are kept
+                self._check_rank()
             self._witness = (self._witness + data[-wire.WITNESS_BYTES :])[-wire.WITNESS_BYTES :]
-            self._check_rank()
 
     def trace(self) -> model.Trace:
         events, framer = self._events, self._framer

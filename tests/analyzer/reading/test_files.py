@@ -8,7 +8,7 @@ import zipfile
 import zlib
 
 import pytest
-from builder import SAMPLES, Job, cluster
+from builder import ROOT, SAMPLES, Job, cluster
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -82,18 +82,16 @@ def test_a_hole_of_zeros_costs_only_what_follows_it(long_job):
     assert (len(trace.collectives), trace.damaged_at) == (401, at)
 
 
-@settings(max_examples=300)
+@settings(max_examples=500)
 @given(st.data())
 def test_any_change_to_a_real_trace_gives_a_report_or_a_refusal(tmp_path, data):
-    sample = data.draw(st.sampled_from(sorted(SAMPLES.glob("*/rank1.pb"))))
+    folder = data.draw(st.sampled_from([SAMPLES, ROOT / "tests" / "format_v2"]))
+    sample = data.draw(st.sampled_from(sorted(folder.glob("*/rank1.pb"))))
     message = trace_pb2.Trace.FromString(sample.read_bytes())
     # Past the checksums: one stretch, changed and then sealed again.
-    del message.syncs[:]
-    body = bytearray(
-        trace_pb2.Trace(
-            begins=message.begins, ends=message.ends, calls=message.calls, events=message.events
-        ).SerializeToString()
-    )
+    for name in ("magic", "format_version", "syncs"):
+        message.ClearField(name)
+    body = bytearray(message.SerializeToString())
     for _ in range(data.draw(st.integers(1, 3))):
         body[data.draw(st.integers(0, len(body) - 1))] = data.draw(st.integers(0, 255))
     (tmp_path / "rank1.pb").write_bytes(wire.PREAMBLE + body + wire.sync(zlib.crc32(body), 1))

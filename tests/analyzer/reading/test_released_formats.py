@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from builder import ROOT
+from builder import ROOT, SAMPLES
 
 from tracediff.analyzer import load
 from tracediff.webapp.open_runs import OpenRuns
@@ -24,6 +24,22 @@ def test_version_1_traces_open_whole(name, kind, collectives):
     report = load(V1 / name).diagnose()
     assert (report.findings[0].kind, report.notes) == (kind, ())
     assert [rank.collectives for rank in report.ranks] == collectives
+
+
+def test_version_2_traces_open_whole():
+    run = load(ROOT / "tests" / "format_v2" / "weights_set_on_chief")
+    report = run.diagnose()
+    finding = report.findings[0]
+    assert (finding.kind, finding.variables, report.notes) == (
+        "weights_differ",
+        ("stem/kernel",),
+        (),
+    )
+    assert [trace.values.steps.tolist() for trace in run.traces] == [list(range(1, 11))] * 2
+    # The same job's sample.
+    earlier = load(SAMPLES / "weights_set_on_chief").traces[1].collectives
+    rows = run.traces[1].collectives
+    assert (rows.ident == earlier.ident).all() and (rows.shape_hash == earlier.shape_hash).all()
 
 
 def test_a_version_1_data_folder_opens(tmp_path):

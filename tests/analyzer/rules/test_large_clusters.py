@@ -3,9 +3,10 @@
 import pytest
 from builder import cluster
 
-from tracediff.analyzer import load, redaction
+from tracediff.analyzer import InputError, load, redaction
 from tracediff.analyzer.renderers.markup import to_html
 from tracediff.analyzer.renderers.rank_table import rank_table
+from tracediff.recorder.format import wire
 
 SIZE = 300
 
@@ -83,3 +84,15 @@ def test_a_worker_that_never_joined_has_its_address_where_a_trace_lists_it(job, 
     finding = job.finding()
     assert (finding.kind, finding.culprit_ranks) == ("never_joined", absent)
     assert finding.sides[-1].state == state
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_claim_of_billions_of_workers_is_refused(job, is_damaged):
+    rank = job.rank(cluster(SIZE, 7), join=False)
+    claimed = rank.cluster.message()
+    claimed.unlisted_workers = 2**32 - 1
+    rank.strategy(cluster=claimed)
+    if is_damaged:
+        rank.sink.packed(wire.PACKED_ENDS, b"")
+    with pytest.raises(InputError, match="claims 4,294,967,311 ranks"):
+        load(rank.path)
