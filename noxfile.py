@@ -12,7 +12,7 @@ _MATRIX = {
     "2.13": "3.9",
     "2.14": "3.10",
     "2.15": "3.11",
-    "2.18": "3.12",
+    "2.18": "3.11",  # with a seed, tf_keras 2.18 fails on Python 3.12
     "newest": f"{sys.version_info.major}.{sys.version_info.minor}",
 }
 _KEPT = """
@@ -22,12 +22,13 @@ print(*(f"{name}=={version(name)}" for name in ("protobuf", "numpy", "typing-ext
 _TESTS = ["tests/analyzer", "tests/cli", "tests/recorder", "tests/integration/test_jobs.py"]
 
 
-@nox.session
+@nox.session(venv_backend="venv")  # virtualenv has dropped Python 3.9
 @nox.parametrize(
     "python,version", [nox.param(py, tf, id=f"version={tf!r}") for tf, py in _MATRIX.items()]
 )
 def tensorflow(session: nox.Session, version: str) -> None:
     pin = "" if version == "newest" else f"=={version}.*"
+    session.install("--upgrade", "pip")  # Python 3.9's own takes minutes to resolve TensorFlow
     has_keras2 = version in ("2.13", "2.14", "2.15")
     session.install(f"tensorflow{pin}", *([] if has_keras2 else [f"tf_keras{pin}"]))
     before = _kept(session)
@@ -40,7 +41,7 @@ def tensorflow(session: nox.Session, version: str) -> None:
 
 
 def _kept(session: nox.Session) -> list[str]:
-    return str(session.run("python", "-c", _KEPT, silent=True)).split()
+    return str(session.run_install("python", "-c", _KEPT, silent=True) or "").split()
 
 
 @nox.session
