@@ -92,12 +92,12 @@ class Columns:
         program = catalog.derive(_program, *idents, *tensors, step)
         return Collectives(
             catalog,
-            origin=catalog.share_array(_origins(catalog, begins.site, caller, sites, callers)),
-            **{name: catalog.share_array(column) for name, column in program._asdict().items()},
+            origin=_origins(catalog, begins.site, caller, sites, callers),
+            **program._asdict(),
             seq=_narrow(begins.seq),
             begin_us=begins.time_us.copy(),  # a view would keep all the words alive
             duration_us=_narrow(durations),
-        )
+        ).shared()
 
 
 def _calls_of(begins: Begins, calls: Calls, unknown_caller: int) -> tuple[Array, Array]:
